@@ -1,0 +1,11 @@
+"""Move work off a weak device to an edge and a cloud, and keep deciding how much to move."""
+
+import os
+
+import lazy_loader
+
+# ONNX Runtime reads this once, when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+# The public names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

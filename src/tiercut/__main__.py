@@ -1,0 +1,3 @@
+from tiercut.cli import main
+
+main()

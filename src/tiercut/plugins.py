@@ -1,0 +1,81 @@
+"""How a policy or planner is named: `name`, `name:key=value,...` or `mine.py:Name`."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ConfigDict, ValidationError, validate_call
+
+from tiercut.errors import InputError
+
+Made = TypeVar("Made")
+
+
+def names_own_code(spec: str) -> bool:
+    return ".py:" in spec
+
+
+def import_named(spec: str) -> Any:
+    """Run the file of `app.py:name` and return its `name`."""
+    file, _, name = spec.rpartition(":")
+    path = Path(file).resolve()
+    if not path.is_file():
+        raise InputError(f"{file}: no such file.")
+    module_spec = importlib.util.spec_from_file_location(f"_tiercut_user_{path.stem}", path)
+    assert module_spec is not None
+    assert module_spec.loader is not None
+    module = importlib.util.module_from_spec(module_spec)
+    sys.modules[module_spec.name] = module  # dataclasses look their module up here
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # so that the file can import its neighbours
+    try:
+        module_spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"{file} failed to load: {type(error).__name__}: {error}") from error
+    if not hasattr(module, name):
+        raise InputError(f"{file} defines no {name!r}.")
+    return getattr(module, name)
+
+
+def make(spec: str, built_in: Mapping[str, Callable[..., Made]], kind: str) -> Made:
+    """Build what `spec` names. Parameters are converted by the annotations of whatever builds it."""
+    if names_own_code(spec):
+        file, _, rest = spec.partition(".py:")
+        name, _, parameters = rest.partition(":")
+        found = import_named(f"{file}.py:{name}")
+        return _call(found, parameters, spec) if isinstance(found, type) else found  # type: ignore[no-any-return]
+    name, _, parameters = spec.partition(":")
+    if name.lower() not in built_in:
+        raise InputError(
+            f"Unknown {kind} {name!r}. Use {', '.join(built_in)}, a saved file, or mine.py:Name."
+        )
+    return _call(built_in[name.lower()], parameters, spec)
+
+
+def _call(factory: Callable[..., Made], parameters: str, spec: str) -> Made:
+    pairs = [part.partition("=") for part in parameters.split(",") if part]
+    positional = [value.strip() for value, equals, _ in pairs if not equals]
+    named = {key.strip().replace("-", "_"): value.strip() for key, equals, value in pairs if equals}
+    try:
+        return _converting(factory)(*positional, **named)
+    except ValidationError as error:
+        problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise InputError(f"{spec}: {problems}.") from None
+
+
+def _converting(factory: Callable[..., Made]) -> Callable[..., Made]:
+    """pydantic validates functions only, so lend a class's signature to one."""
+    signature = inspect.signature(factory, eval_str=True)
+
+    def build(*args: Any, **kwargs: Any) -> Made:
+        return factory(*args, **kwargs)
+
+    build.__signature__ = signature  # type: ignore[attr-defined]
+    build.__annotations__ = {
+        name: Any if parameter.annotation is parameter.empty else parameter.annotation
+        for name, parameter in signature.parameters.items()
+    }
+    return validate_call(build, config=ConfigDict(arbitrary_types_allowed=True))

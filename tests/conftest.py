@@ -1,0 +1,66 @@
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+
+
+def kernel_digest():
+    sources = (path.read_bytes() for path in sorted((ROOT / "src").rglob("*.py")))
+    return hashlib.sha256(b"".join(text for text in sources if b"compiled" in text)).hexdigest()[:12]
+
+
+# Numba misses a change to a callee in another file, so each state of the kernels gets a cache of its own.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".cache" / "numba" / kernel_digest()))
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def missing(what):
+    """Skip a test that lacks something from outside the repository. In CI that is a failure."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def need():
+    return lambda found, what: found or missing(what)
+
+
+@pytest.fixture(scope="session")
+def shared(need):
+    """The folder of third-party traces, graphs, photos and models that lies beside the checkout."""
+    folder = ROOT.parent / "shared"
+    need(folder.is_dir(), "the reference data in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["TIERCUT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process: `cli("cuts", path).out`."""
+    from tiercut.cli import main
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return Finished(stopped.value.code, *capsys.readouterr())
+
+    return run
