@@ -1,0 +1,102 @@
+"""A link's throughput over time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tiercut.errors import InputError
+from tiercut.traces.steps import BITS_PER_MEGABIT, Floats, Steps, bits_between, rate_at, transfer_s
+
+MAX_MBPS = 1e7
+MAX_DURATION_S = 1e10
+
+
+class Trace:
+    """Each rate holds from its time until the next time, so there is one more time than rates.
+
+    A trace plays from its start and loops. A rate of zero is an outage.
+    """
+
+    def __init__(self, times_s: ArrayLike, mbps: ArrayLike, name: str = "trace") -> None:
+        times, rates = _numbers(times_s, name), _numbers(mbps, name)
+        _check_rates(rates, name)
+        _check_times(times, len(rates), name)
+        times -= times[0]
+        bits_before = np.zeros_like(times)
+        np.cumsum(rates * BITS_PER_MEGABIT * np.diff(times), out=bits_before[1:])
+        self.name = name
+        self.steps = Steps(times, rates, bits_before)
+
+    @classmethod
+    def constant(cls, mbps: float) -> "Trace":
+        return cls([0, 1], [mbps], f"{mbps:g}Mbps")
+
+    @classmethod
+    def from_samples(cls, mbps: ArrayLike, period_s: float = 1.0, name: str = "trace") -> "Trace":
+        if not 0 < period_s < MAX_DURATION_S:
+            raise InputError(f"{name}: the period must be a positive number of seconds, not {period_s}.")
+        rates = _numbers(mbps, name)
+        return cls(np.arange(len(rates) + 1) * period_s, rates, name)
+
+    @classmethod
+    def joined(cls, traces: Sequence["Trace"], name: str = "joined") -> "Trace":
+        """One trace after another."""
+        if not traces:
+            raise InputError("There are no traces to join.")
+        starts_s = np.cumsum([0.0, *(trace.duration_s for trace in traces)])
+        times = [trace.times_s[:-1] + start_s for trace, start_s in zip(traces, starts_s, strict=False)]
+        return cls(np.concatenate([*times, starts_s[-1:]]), np.concatenate([t.mbps for t in traces]), name)
+
+    @property
+    def times_s(self) -> Floats:
+        return self.steps.times_s
+
+    @property
+    def mbps(self) -> Floats:
+        return self.steps.mbps
+
+    @property
+    def duration_s(self) -> float:
+        return float(self.times_s[-1])
+
+    @property
+    def mean_mbps(self) -> float:
+        """The mean over time, not over rows."""
+        return float(self.steps.bits_before[-1] / BITS_PER_MEGABIT / self.duration_s)
+
+    def rate_at(self, time_s: float) -> float:
+        return rate_at(self.steps, time_s)
+
+    def bits_between(self, start_s: float, end_s: float) -> float:
+        return bits_between(self.steps, start_s, end_s)
+
+    def transfer_s(self, start_s: float, bits: float) -> float:
+        """How long `bits` take when they start at `start_s`: infinite if the link never carries any."""
+        return transfer_s(self.steps, start_s, bits)
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.name!r}: {self.duration_s:g} s, mean {self.mean_mbps:.4g} Mbit/s>"
+
+
+def _numbers(values: ArrayLike, name: str) -> Floats:
+    try:
+        numbers = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name}: times and rates must be numbers ({error}).") from None
+    if numbers.ndim != 1 or not numbers.size:
+        raise InputError(f"{name}: times and rates must each be a flat list of at least one number.")
+    return numbers
+
+
+def _check_rates(mbps: Floats, name: str) -> None:
+    wrong = mbps[~((mbps >= 0) & (mbps <= MAX_MBPS))]
+    if wrong.size:
+        raise InputError(f"{name}: a rate must be from 0 to {MAX_MBPS:,.0f} Mbit/s, not {wrong[0]:g}.")
+
+
+def _check_times(times_s: Floats, rates: int, name: str) -> None:
+    if len(times_s) != rates + 1:
+        raise InputError(f"{name}: {rates} rates need {rates + 1} times: each one's start, then the end.")
+    if not (np.all(times_s[1:] > times_s[:-1]) and times_s[-1] - times_s[0] <= MAX_DURATION_S):
+        raise InputError(f"{name}: times must increase, and span at most {MAX_DURATION_S:g} s.")

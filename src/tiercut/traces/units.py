@@ -1,0 +1,31 @@
+"""Units of rate, as people write them in options and in column names."""
+
+import re
+
+from tiercut.errors import InputError
+
+_PREFIX_BITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_UNIT = r"(?P<prefix>[kmg]i?|kilo|mega|giga|)(?P<amount>bits?|bytes?|b)(?P<per>p|/|[ _]per[ _]|_)s(ec(ond)?)?"
+_WHOLE = re.compile(_UNIT, re.IGNORECASE)
+_IN_NAME = re.compile(rf"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[KMG]))){_UNIT}(?![a-z])", re.IGNORECASE)
+
+
+def mbps_per(unit: str) -> float:
+    """How many Mbit/s one `unit` is."""
+    if match := _WHOLE.fullmatch(unit.strip()):
+        return _mbps(match)
+    raise InputError(f"Unknown unit {unit!r}. Use Mbps, kbps, Gbps, bps, MB/s or kB/s.")
+
+
+def mbps_per_unit_in(name: str) -> float | None:
+    """The same for a unit that is part of a name, such as `uplink_kbps` or `Rate (MB/s)`."""
+    match = _IN_NAME.search(name)
+    return _mbps(match) if match else None
+
+
+def _mbps(unit: re.Match[str]) -> float:
+    # A capital B means bytes, except in MBPS, where every letter is a capital.
+    shouted = unit[0].isupper() and unit["per"] == "P"
+    in_bytes = unit["amount"].lower().startswith("byte") or (unit["amount"] == "B" and not shouted)
+    prefix = unit["prefix"].lower()
+    return _PREFIX_BITS[prefix[0] if len(prefix) > 2 else prefix] * (8 if in_bytes else 1) / 1e6
