@@ -1,0 +1,61 @@
+"""The task graph, and our JSON file of it."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from tiercut.files.disk import PathLike, write_text
+from tiercut.files.stored import Stored
+from tiercut.graphs.parts import Checked, Edge, System, Task
+from tiercut.graphs.structure import Structure
+
+MAX_TASKS = 1_000_000
+
+
+class TaskGraph(Stored, metaclass=Checked):
+    """Tasks, the edges between them, and the system that runs them.
+
+    `reading` says how an imported file's numbers were understood.
+    """
+
+    kind: ClassVar[str] = "task graph"
+    max_mb: ClassVar[float] = 200
+
+    reading: str | None = None
+    system: System = System()
+    tasks: Sequence[Task] = Field(max_length=MAX_TASKS)
+    edges: Sequence[Edge] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        # Tuples, so that the structure cannot fall out of step with a list that its owner changes.
+        vars(self).update(tasks=tuple(self.tasks), edges=tuple(self.edges))
+        _ = self.structure
+        return self
+
+    @property
+    def structure(self) -> Structure:
+        """The graph as arrays. Copies share it for as long as they share the tasks and edges."""
+        known: Structure | None = vars(self).get("_structure")
+        if known is None or known.tasks is not self.tasks or known.edges is not self.edges:
+            known = vars(self)["_structure"] = Structure(self.tasks, self.edges)
+        return known
+
+    @property
+    def edge_count(self) -> int:
+        """How many distinct pairs of tasks an edge joins."""
+        return len(self.structure.parent)
+
+    def with_system(self, **changes: Any) -> Self:
+        """The same graph with other rates, watts or alpha: `graph.with_system(uplink_mbps=50)`."""
+        return self.model_copy(update={"system": System(**self.system.model_dump() | changes)})
+
+    def save(self, path: PathLike) -> None:
+        """Write our JSON, with a line for each task and edge."""
+        head = self.model_dump_json(exclude={"tasks", "edges"}, exclude_none=True).removesuffix("}")
+        write_text(path, f'{head},\n"tasks":[{_lines(self.tasks)}\n],\n"edges":[{_lines(self.edges)}\n]}}\n')
+
+
+def _lines(parts: Sequence[Task | Edge]) -> str:
+    return ",".join("\n " + part.model_dump_json(by_alias=True, exclude_defaults=True) for part in parts)

@@ -1,0 +1,75 @@
+"""The parts of a task graph, as our JSON and Python users write them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, ValidationError
+from pydantic._internal._model_construction import ModelMetaclass
+
+from tiercut.errors import InputError
+from tiercut.files.stored import Part, describe
+
+# The ceiling keeps every sum and quotient of these finite.
+Amount = Annotated[float, Field(ge=0, le=1e30)]
+Rate = Annotated[float, Field(ge=1e-30, le=1e30)]
+
+
+class Checked(ModelMetaclass):
+    """Makes a constructor raise tiercut's error rather than pydantic's."""
+
+    def __call__(cls, *args: Any, **fields: Any) -> Any:
+        try:
+            return super().__call__(*args, **fields)
+        except ValidationError as error:
+            raise InputError(f"{cls.__name__}: {describe(error)}.") from None
+
+
+class System(Part, metaclass=Checked):
+    """The device, the edge and the link between them. The defaults are the DAG paper's.
+
+    Rates are work a second. A transfer arrives half of `rtt_ms` late, and the link is free meanwhile.
+    `alpha` is the share of time in the profit; `beta` scales the edges' weights in the rank order.
+    """
+
+    device_rate: Rate = 1e6
+    edge_rate: Rate = 8e6
+    uplink_mbps: Rate = 10
+    downlink_mbps: Rate = 10
+    rtt_ms: Amount = 0
+    device_watts: Rate = 6.4
+    upload_watts: Amount = 1.3
+    download_watts: Amount = 1.2
+    alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
+    beta: Amount = 0.1
+
+
+class Task(Part, metaclass=Checked):
+    """One step of an application.
+
+    `edge_work` replaces `work` on the edge, for a task with a speed-up of its own. Under `crossing`,
+    `inputs` gives the bytes of named items that start on the device, and `outputs` of those that must end
+    there. Left out, they are an entry task's `input_bytes` and an exit task's `output_bytes`.
+    """
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    id: str
+    work: Amount
+    edge_work: Amount | None = None
+    input_bytes: Amount = 0
+    output_bytes: Amount = 0
+    pin: Literal["device", "edge"] | None = None
+    inputs: dict[str, Amount] | None = None
+    outputs: dict[str, Amount] | None = None
+
+
+class Edge(Part, metaclass=Checked):
+    """`child` needs data from `parent`: its whole result, or `bytes` of its own, or the named `item`."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, populate_by_name=True)
+
+    parent: str = Field(validation_alias="from", serialization_alias="from")
+    child: str = Field(validation_alias="to", serialization_alias="to")
+    bytes: Amount | None = None
+    item: str | None = None
+    local_weight: Amount = 0
+    offload_weight: Amount = 0

@@ -1,0 +1,114 @@
+"""What a planner is given, and the priced plan that it returns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tiercut.errors import InputError
+from tiercut.graphs.arrays import Ints
+from tiercut.graphs.costs import ENERGY, Costs, Transfers, costs_along, rank_order
+from tiercut.graphs.graph import TaskGraph
+from tiercut.graphs.order import positions_in
+from tiercut.graphs.price import loss, makespan_s, trace
+from tiercut.graphs.steps import Step, steps_of
+from tiercut.graphs.structure import DEVICE, UNPINNED
+
+
+class Problem:
+    """A graph, a transfer model and an order of the tasks, which is the rank order unless one is given."""
+
+    def __init__(
+        self, graph: TaskGraph, transfers: Transfers = "crossing", order: Sequence[str] | None = None
+    ) -> None:
+        if transfers not in get_args(Transfers):
+            raise InputError(f"Unknown transfers {transfers!r}. Use crossing or always.")
+        self.graph, self.transfers = graph, transfers
+        indices = rank_order(graph) if order is None else _checked_order(graph, order)
+        self.costs: Costs = costs_along(graph, indices, transfers)
+        self.order = task_ids(graph, indices)
+
+    def price(self, on_edge: Iterable[str]) -> "Plan":
+        """The plan that runs these tasks on the edge. Pins win over the choice."""
+        sides = np.zeros(len(self.order), np.int64)
+        sides[_indices(self.graph, on_edge)] = 1
+        return self.price_sides(sides[self.costs.order])
+
+    def price_sides(self, sides: ArrayLike) -> "Plan":
+        """As `price`, from a 0 (device) or 1 (edge) for each position in the order."""
+        pin, chosen = self.costs.pin, np.asarray(sides, bool)
+        if chosen.shape != pin.shape:
+            raise InputError(f"A plan needs one side for each of the {len(pin)} tasks, not {chosen.shape}.")
+        pinned = np.where(pin == UNPINNED, chosen, pin)
+        state, _ = trace(self.costs, pinned)
+        return Plan(self, pinned, makespan_s(state), float(state[ENERGY]), 1 - loss(self.costs, state))
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A placement and its price. No placement in the same order has more profit than `bound`."""
+
+    problem: Problem = field(repr=False)
+    sides: Ints = field(repr=False)
+    time_s: float
+    energy_j: float
+    profit: float
+    bound: float | None = None
+    proved: bool = False
+    planner: str = ""
+    seconds: float = 0.0
+
+    @property
+    def order(self) -> list[str]:
+        return self.problem.order
+
+    @property
+    def on_edge(self) -> list[str]:
+        return [name for name, side in zip(self.order, self.sides.tolist(), strict=True) if side]
+
+    @property
+    def local_time_s(self) -> float:
+        return float(self.problem.costs.run_s[:, DEVICE].sum())
+
+    @property
+    def local_energy_j(self) -> float:
+        return self.local_time_s * self.problem.costs.device_watts
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps_of(self.problem.graph, self.problem.costs, self.sides)
+
+    def summary(self) -> dict[str, Any]:
+        """What `tiercut plan --json` prints."""
+        keys = ["planner", "order", "on_edge", "time_s", "energy_j", "profit", "seconds"]
+        keys += ["local_time_s", "local_energy_j"] + (["bound", "proved"] if self.bound is not None else [])
+        return {key: getattr(self, key) for key in keys} | {"transfers": self.problem.transfers}
+
+
+def task_ids(graph: TaskGraph, indices: Ints) -> list[str]:
+    ids = graph.structure.ids
+    return [ids[index] for index in indices.tolist()]
+
+
+def _indices(graph: TaskGraph, names: Iterable[str]) -> Ints:
+    if isinstance(names, str):
+        raise InputError(f"Give a list of task ids, such as [{names!r}].")
+    index = graph.structure.index
+    try:
+        return np.array([index[name] for name in names], np.int64)
+    except KeyError as unknown:
+        raise InputError(f"The graph has no task {unknown}.") from None
+
+
+def _checked_order(graph: TaskGraph, names: Sequence[str]) -> Ints:
+    structure, order = graph.structure, _indices(graph, names)
+    if not np.array_equal(np.sort(order), np.arange(len(structure.ids))):
+        raise InputError(f"An order must name each of the {len(structure.ids)} tasks once.")
+    position = positions_in(order)
+    for pair in np.flatnonzero(position[structure.parent] > position[structure.child])[:1]:
+        parent, child = structure.ids[structure.parent[pair]], structure.ids[structure.child[pair]]
+        raise InputError(f"The order puts {child!r} before its parent {parent!r}.")
+    return order

@@ -1,0 +1,1 @@
+"""Ways to choose which tasks of a graph go to the edge."""
