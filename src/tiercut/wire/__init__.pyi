@@ -1,0 +1,10 @@
+from .encodings import MAX_UNPACKED_BYTES as MAX_UNPACKED_BYTES
+from .encodings import Encoding as Encoding
+from .measures import MEASURES as MEASURES
+from .measures import Measure as Measure
+from .measures import box_disagreement as box_disagreement
+from .measures import relative_error as relative_error
+from .measures import top1_disagreement as top1_disagreement
+from .payload import decode as decode
+from .payload import encode as encode
+from .payload import warm_up as warm_up
