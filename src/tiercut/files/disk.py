@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from tiercut.errors import InputError
 
-PathLike = str | os.PathLike[str]
+PathLike = str | Path
 
 
 def read_bytes(path: PathLike, max_mb: float) -> bytes:

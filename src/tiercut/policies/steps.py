@@ -1,0 +1,157 @@
+"""One way to call a policy, from a kernel and from plain Python.
+
+A compiled policy is a `NamedTuple` of arrays and numbers whose methods Numba can compile. In a kernel,
+`policy.choose(situation)` picks the method by the tuple's class, so one cached loop serves them all.
+Any other policy is wrapped in `PlainSteps`, and the same loop then runs as plain Python.
+"""
+
+import inspect
+import operator
+from typing import Any, Protocol, TypeVar, cast
+
+from numba import types
+from numba.extending import overload_method
+
+from tiercut.compiled import kernel
+from tiercut.errors import InputError
+from tiercut.policies.contract import Decision, Policy, Probe, Progress, Recipe, Setting, Situation
+from tiercut.profiles.record import FrameRecord
+
+State = TypeVar("State", bound=type)
+
+_compiled_classes: set[type] = set()
+
+
+class Steps(Protocol):
+    """A started policy with all four steps."""
+
+    def probe(self, situation: Situation) -> Probe: ...
+    def choose(self, situation: Situation) -> Decision: ...
+    def review(self, situation: Situation, decision: Decision, progress: Progress) -> Decision: ...
+    def learn(self, situation: Situation, record: FrameRecord) -> None: ...
+
+
+class _Defaults:
+    def probe(self, situation: Situation) -> Probe:
+        return Probe.NONE
+
+    def review(self, situation: Situation, decision: Decision, progress: Progress) -> Decision:
+        return decision
+
+    def learn(self, situation: Situation, record: FrameRecord) -> None:
+        pass
+
+
+def compiled_policy(state_class: State) -> State:
+    """Mark a `NamedTuple` whose steps can be compiled. Their parameters must be named as in `Steps`."""
+    for step in ("probe", "review", "learn"):
+        if not hasattr(state_class, step):
+            setattr(state_class, step, getattr(_Defaults, step))
+    _compiled_classes.add(state_class)
+    return state_class
+
+
+def is_compiled(steps: object) -> bool:
+    return type(steps) in _compiled_classes
+
+
+def _let_kernels_call(step: str) -> None:
+    def pick(self: Any, *_: Any) -> Any:
+        return getattr(self.instance_class, step) if self.instance_class in _compiled_classes else None
+
+    pick.__signature__ = inspect.signature(getattr(Steps, step))  # type: ignore[attr-defined]
+    overload_method(types.BaseNamedTuple, step, strict=False, jit_options={"error_model": "numpy"})(pick)
+
+
+for _step in ("probe", "choose", "review", "learn"):
+    _let_kernels_call(_step)
+
+
+def start(policy: Policy | Recipe, setting: Setting) -> Steps:
+    """Get a policy ready for its first frame."""
+    started = (policy.start(setting) if hasattr(policy, "start") else None) or policy
+    if not callable(getattr(started, "choose", None)):
+        raise InputError(f"{type(started).__name__} is not a policy: it has no `choose(situation)` method.")
+    return cast(Steps, started) if is_compiled(started) else PlainSteps(started, len(setting.actions))
+
+
+def for_python(steps: Steps) -> Steps:
+    """The quickest way to take a policy's steps one at a time."""
+    return _KernelSteps(steps) if is_compiled(steps) else steps
+
+
+class PlainSteps:
+    """Fills in the steps that a user's policy lacks, and checks its answers."""
+
+    def __init__(self, policy: Any, action_count: int) -> None:
+        self.policy = policy
+        self.action_count = action_count
+
+    def _call(self, step: str, *arguments: Any) -> Any:
+        return getattr(self.policy if hasattr(self.policy, step) else _Defaults(), step)(*arguments)
+
+    def probe(self, situation: Situation) -> Probe:
+        answer = self._call("probe", situation)
+        if answer not in tuple(Probe):
+            raise self._broken("probe", answer, "a tiercut.Probe")
+        return Probe(answer)
+
+    def choose(self, situation: Situation) -> Decision:
+        answer = self._call("choose", situation)
+        decision = answer if isinstance(answer, Decision) else Decision(answer)
+        if not hasattr(decision.action, "__index__") or not 0 <= decision.action < self.action_count:
+            raise self._broken(
+                "choose", answer, f"an action from 0 to {self.action_count - 1}, or a Decision"
+            )
+        return decision._replace(action=operator.index(decision.action))
+
+    def review(self, situation: Situation, decision: Decision, progress: Progress) -> Decision:
+        answer = self._call("review", situation, decision, progress)
+        if not isinstance(answer, Decision) or answer.action != decision.action:
+            raise self._broken("review", answer, "a Decision with the same action")
+        return answer
+
+    def learn(self, situation: Situation, record: FrameRecord) -> None:
+        self._call("learn", situation, record)
+
+    def _broken(self, step: str, answer: object, expected: str) -> InputError:
+        return InputError(
+            f"{type(self.policy).__name__}.{step} returned {answer!r}; it must return {expected}."
+        )
+
+
+class _KernelSteps:
+    def __init__(self, state: Steps) -> None:
+        self.state = state
+
+    def probe(self, situation: Situation) -> Probe:
+        return _probe(self.state, situation)
+
+    def choose(self, situation: Situation) -> Decision:
+        return _choose(self.state, situation)
+
+    def review(self, situation: Situation, decision: Decision, progress: Progress) -> Decision:
+        return _review(self.state, situation, decision, progress)
+
+    def learn(self, situation: Situation, record: FrameRecord) -> None:
+        _learn(self.state, situation, record)
+
+
+@kernel
+def _probe(state: Steps, situation: Situation) -> Probe:
+    return state.probe(situation)
+
+
+@kernel
+def _choose(state: Steps, situation: Situation) -> Decision:
+    return state.choose(situation)
+
+
+@kernel
+def _review(state: Steps, situation: Situation, decision: Decision, progress: Progress) -> Decision:
+    return state.review(situation, decision, progress)
+
+
+@kernel
+def _learn(state: Steps, situation: Situation, record: FrameRecord) -> None:
+    state.learn(situation, record)

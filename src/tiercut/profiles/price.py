@@ -1,0 +1,59 @@
+"""The price of an action at given link rates. Policies, the simulator and the live runtime all use it."""
+
+import math
+
+from tiercut.compiled import compilable
+from tiercut.profiles.actions import Action
+
+PROBE_SEND_MS = 10.0  # a probe is a marker and this much of the link's time
+PROBE_MS = 12.0  # what it adds to a frame, on top of a round trip
+
+
+@compilable
+def link_ms(bits: float, mbps: float) -> float:
+    if bits == 0:
+        return 0.0
+    return bits / (mbps * 1e3) if mbps > 0 else math.inf
+
+
+@compilable
+def radio_j(radio_watts: float, on_link_ms: float) -> float:
+    return radio_watts * on_link_ms * 1e-3 if radio_watts > 0 else 0.0
+
+
+@compilable
+def off_link_ms(action: Action) -> float:
+    """The part of the latency that no rate changes: blocks, handling and round trips."""
+    blocks_ms = action.device_ms + action.edge_ms + action.cloud_ms
+    handling_ms = action.device_pack_ms + action.edge_unpack_ms + action.edge_pack_ms + action.cloud_unpack_ms
+    return float(
+        blocks_ms + handling_ms + action.reply_handling_ms + action.edge_rtt_ms + action.cloud_rtt_ms
+    )
+
+
+@compilable
+def edge_link_ms(action: Action, edge_mbps: float) -> float:
+    """There and back. The result is taken to return at the same rate."""
+    return link_ms(action.edge_link_bits + action.reply_bits, edge_mbps)
+
+
+@compilable
+def cloud_link_ms(action: Action, cloud_mbps: float) -> float:
+    return link_ms(action.cloud_link_bits + action.reply_bits, cloud_mbps) if action.uses_cloud else 0.0
+
+
+@compilable
+def latency_ms(action: Action, edge_mbps: float, cloud_mbps: float) -> float:
+    return off_link_ms(action) + edge_link_ms(action, edge_mbps) + cloud_link_ms(action, cloud_mbps)
+
+
+@compilable
+def device_j(action: Action, edge_mbps: float) -> float:
+    return float(
+        action.device_compute_j + radio_j(action.device_radio_watts, edge_link_ms(action, edge_mbps))
+    )
+
+
+@compilable
+def edge_j(action: Action, cloud_mbps: float) -> float:
+    return float(action.edge_compute_j + radio_j(action.edge_radio_watts, cloud_link_ms(action, cloud_mbps)))
