@@ -1,0 +1,88 @@
+"""An ONNX model without its weights: its graph, its names and its hash."""
+
+import hashlib
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, TensorProto
+
+from tiercut.errors import ModelError
+from tiercut.files.disk import read_bytes
+from tiercut.model.dataflow import Dataflow
+from tiercut.model.protos import all_nodes, all_tensors, subgraphs, weight_names
+from tiercut.model.runtime import Source, check_source, label, not_onnx
+from tiercut.model.weights import Weights, is_stub, make_stub
+
+MAX_FILE_MB = 2148  # protobuf's own limit; larger models keep their weights in other files
+
+
+class Model:
+    """A model that can be cut. Its weights stay in its files, which must not change while it is in use."""
+
+    def __init__(self, path_or_bytes: Source) -> None:
+        check_source(path_or_bytes)
+        path = None if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute()
+        content = path_or_bytes if isinstance(path_or_bytes, bytes) else _read(path_or_bytes)
+        self.name = path.stem if path else "model"
+        self.label = label(path_or_bytes)
+        try:
+            proto = _parse(content, self.label)
+            self.weights = Weights(proto, content, path)
+        except (DecodeError, ValueError, TypeError, KeyError):
+            raise not_onnx(self.label) from None
+        # A message keeps the memory of cleared fields, so only a copy is small.
+        self.proto = ModelProto.FromString(proto.SerializeToString())
+        self.hash = _hash(self.proto)
+        self.flow = Dataflow(self.proto, self.label)
+        self.input_names = self.flow.inputs
+        self.output_names = self.flow.outputs
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, hash={self.hash[:12]!r})"
+
+
+def _read(path: Source) -> bytes:
+    assert not isinstance(path, bytes)
+    try:
+        return read_bytes(path, min(MAX_FILE_MB, Path(path).stat().st_size / 1e6 + 1))
+    except ValueError as error:
+        raise ModelError(str(error)) from None
+
+
+def _parse(content: bytes, name: str) -> ModelProto:
+    proto = ModelProto.FromString(content)
+    if not proto.graph.output or not proto.opset_import:
+        raise not_onnx(name)
+    if proto.ir_version < 4:  # then every weight was listed as an input, though none could be fed
+        weights = weight_names(proto.graph)
+        inputs = [each for each in proto.graph.input if each.name not in weights]
+        del proto.graph.input[:]
+        proto.graph.input.extend(inputs)
+        proto.ir_version = 4
+    return proto
+
+
+def _hash(proto: ModelProto) -> str:
+    """A digest of what the model computes: not of notes, names of nodes, or how its weights are stored."""
+    bare = ModelProto(graph=proto.graph, functions=proto.functions)
+    bare.opset_import.extend(sorted(proto.opset_import, key=lambda opset: opset.domain))
+    _strip(bare.graph)
+    for node in all_nodes(bare):
+        for field in ("name", "doc_string", "metadata_props"):
+            node.ClearField(field)  # type: ignore[arg-type]
+        for graph in subgraphs(node):
+            _strip(graph)
+    for tensor in all_tensors(bare):
+        if not is_stub(tensor) and tensor.data_type != TensorProto.STRING:
+            make_stub(tensor, tensor.raw_data)
+    return hashlib.sha256(bare.SerializeToString(deterministic=True)).hexdigest()
+
+
+def _strip(graph: GraphProto) -> None:
+    for field in ("name", "doc_string", "metadata_props", "value_info"):
+        graph.ClearField(field)  # type: ignore[arg-type]
+    for value in (*graph.input, *graph.output):
+        value.ClearField("doc_string")
+        value.ClearField("metadata_props")
+    for value in graph.output:
+        value.ClearField("type")  # it follows from the rest, and shape inference rewrites it
