@@ -34,6 +34,33 @@ def advance(costs: Costs, state: Floats, task: int, side: int) -> None:
         _step_always(costs, state, task, side)
 
 
+@compilable
+def preview(costs: Costs, state: Floats, task: int, side: int, out: Floats) -> None:
+    """Write to `out` the clocks and the energy that a step would give, and leave the state as it is."""
+    columns = _columns_written(costs, task, side)
+    saved = state[columns]
+    advance(costs, state, task, side)
+    for index, column in enumerate(columns):
+        if column < FIRST_CELL:
+            out[column] = state[column]
+        state[column] = saved[index]
+
+
+@compilable
+def _columns_written(costs: Costs, task: int, side: int) -> Ints:
+    links = costs.reads if costs.crossing else costs.children
+    start = costs.read_start if costs.crossing else costs.child_start
+    linked, made = start[task + 1] - start[task], costs.made_start[task + 1] - costs.made_start[task]
+    columns = np.arange(FIRST_CELL + linked + 2 * made)
+    for link in range(linked):
+        columns[FIRST_CELL + link] = costs.cell[
+            links[start[task] + link], side if costs.crossing else 1 - side
+        ]
+    for cell in range(2 * made):
+        columns[FIRST_CELL + linked + cell] = costs.cell[costs.made_start[task] + cell // 2, cell % 2]
+    return columns
+
+
 @borrowing
 def makespan_s(state: Floats) -> float:
     return float(max(state[DEVICE_CPU], state[EDGE_CPU], state[DOWNLINK]))  # the edge waits for the uplink

@@ -10,11 +10,19 @@ from tiercut.graphs.costs import Transfers
 from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.problem import Plan, Problem
 from tiercut.planners.blind import AllEdge, AllLocal, Random, RoundRobin
+from tiercut.planners.exact.planner import Exact
+from tiercut.planners.greedy import Greedy, GreedyFinish, Heft
 from tiercut.planners.planner import Planner
+from tiercut.planners.td import TemporalDifference
 
 PLANNERS: dict[str, Callable[..., Planner]] = {
+    "exact": Exact,
+    "heft": Heft,
+    "greedy": Greedy,
+    "greedy-finish": GreedyFinish,
     "round-robin": RoundRobin,
     "random": Random,
+    "td": TemporalDifference,
     "local": AllLocal,
     "edge": AllEdge,
 }

@@ -1,0 +1,54 @@
+"""When one partial plan makes another needless.
+
+If no time in state A is more than d later than in state B, then the same remaining choices end at most d
+later from A. With the difference in energy, that limits A's excess: how much more it can lose than B.
+"""
+
+import numpy as np
+
+from tiercut.graphs.arrays import Floats, Ints, borrowing
+from tiercut.graphs.costs import ENERGY, FIRST_CELL, Costs
+from tiercut.graphs.price import ABSENT
+from tiercut.planners.exact.cells import Cells, horizon_s
+
+NOBODY = -1
+# Comparing all pairs would cost more than the plans that it saves. Likely rivals have the best bounds or
+# the nearest.
+BEST_RIVALS, NEAREST_RIVALS = 64, 64
+
+
+@borrowing
+def closest_rival(
+    costs: Costs, cells: Cells, states: Floats, kept: Ints, row: int, limit: float
+) -> tuple[int, float]:
+    """A kept row with no excess over this one, or else that with the least, if it is within the limit."""
+    state, closest = states[row], NOBODY
+    horizons = horizon_s(costs, state, np.int64(0)), horizon_s(costs, state, np.int64(1))  # type: ignore[arg-type]
+    shared_s = min(0.0, max(cells.latest_shared_s[0] - horizons[0], cells.latest_shared_s[1] - horizons[1]))
+    for rank in range(min(len(kept), BEST_RIVALS + NEAREST_RIVALS)):
+        rival = kept[rank if rank < BEST_RIVALS else len(kept) - 1 - rank + BEST_RIVALS]
+        excess = _excess(costs, states[rival], state, horizons, shared_s, limit)
+        if excess <= limit and excess < np.inf:
+            closest, limit = rival, excess
+            if excess <= 0:
+                break
+    return closest, limit
+
+
+@borrowing
+def _excess(
+    costs: Costs, rival: Floats, state: Floats, horizons: tuple[float, float], later_s: float, limit: float
+) -> float:
+    """Gives up, with some value above the limit, as soon as it is passed."""
+    energy = costs.energy_weight * (rival[ENERGY] - state[ENERGY])
+    for resource in range(ENERGY):
+        later_s = max(later_s, rival[resource] - state[resource])
+    for cell in range(len(state) - FIRST_CELL):
+        if energy + costs.time_weight * later_s > limit:
+            break
+        theirs_s, own_s = rival[FIRST_CELL + cell], state[FIRST_CELL + cell]
+        if theirs_s != ABSENT:
+            later_s = max(later_s, theirs_s - max(horizons[cell & 1], own_s if own_s != ABSENT else 0.0))
+        elif own_s != ABSENT:
+            return np.inf  # the rival may have to fetch what this state already has
+    return float(energy + costs.time_weight * later_s)

@@ -1,0 +1,94 @@
+"""Maximum flow by Dinic's method, between nodes with a surplus and nodes with a deficit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiercut.compiled import kernel
+from tiercut.graphs.arrays import Floats, Ints, borrowing
+
+UNREACHED = -1
+
+
+class Arcs(NamedTuple):
+    """Arc `a ^ 1` is the reverse of arc `a`. A node's own are `leaving[start[node] : start[node + 1]]`."""
+
+    head: Ints
+    start: Ints
+    leaving: Ints
+
+
+@kernel
+def push_flow(arcs: Arcs, room: Floats, surplus: Floats, enough: float, stop: Ints) -> tuple[float, Ints]:
+    """Move surplus to deficits, in place, until none can move, `enough` has, or `stop[0]` is set.
+
+    Return the amount, and each node's distance from a deficit. The UNREACHED nodes are one side of the cut.
+    """
+    distance, cursor, stack = np.empty_like(arcs.start), np.empty_like(arcs.start), np.empty_like(arcs.start)
+    moved, before = 0.0, -1.0
+    while before < moved < enough:
+        before = moved
+        _measure_distances(arcs, room, surplus, distance, cursor, stack)
+        for node in range(len(surplus)):
+            while surplus[node] > 0 and distance[node] > 0 and not stop[0]:
+                length = _find_path(arcs, room, surplus, distance, cursor, stack, node)
+                if length:
+                    moved += _augment(arcs, room, surplus, stack, length, node)
+    return moved, distance
+
+
+@borrowing
+def _measure_distances(
+    arcs: Arcs, room: Floats, surplus: Floats, distance: Ints, cursor: Ints, queue: Ints
+) -> None:
+    done = queued = 0
+    for node in range(len(surplus)):
+        cursor[node], distance[node] = arcs.start[node], UNREACHED
+        if surplus[node] < 0:
+            distance[node], queue[queued] = 0, node
+            queued += 1
+    while done < queued:
+        node = queue[done]
+        done += 1
+        for slot in range(arcs.start[node], arcs.start[node + 1]):
+            arc = arcs.leaving[slot]
+            if room[arc ^ 1] > 0 and distance[arcs.head[arc]] == UNREACHED:
+                distance[arcs.head[arc]], queue[queued] = distance[node] + 1, arcs.head[arc]
+                queued += 1
+
+
+@borrowing
+def _find_path(
+    arcs: Arcs, room: Floats, surplus: Floats, distance: Ints, cursor: Ints, path: Ints, node: int
+) -> int:
+    """Walk downhill to a deficit and return how many arcs that took, or 0. Dead ends become UNREACHED."""
+    length = 0
+    while surplus[node] >= 0:
+        if distance[node] == 0 or cursor[node] == arcs.start[node + 1]:
+            distance[node] = UNREACHED
+            if length == 0:
+                break
+            length -= 1
+            node = arcs.head[path[length] ^ 1]
+            continue
+        arc = arcs.leaving[cursor[node]]
+        if room[arc] > 0 and distance[arcs.head[arc]] == distance[node] - 1:
+            path[length], node = arc, arcs.head[arc]
+            length += 1
+        else:
+            cursor[node] += 1
+    return length
+
+
+@borrowing
+def _augment(arcs: Arcs, room: Floats, surplus: Floats, path: Ints, length: int, source: int) -> float:
+    sink = arcs.head[path[length - 1]]
+    amount = min(surplus[source], -surplus[sink])
+    for step in range(length):
+        amount = min(amount, room[path[step]])
+    for step in range(length):
+        room[path[step]] -= amount
+        room[path[step] ^ 1] += amount
+    surplus[source] -= amount
+    surplus[sink] += amount
+    return float(amount)
