@@ -1,9 +1,11 @@
-"""What a link option names: a constant rate, a built-in trace or a file."""
+"""What a link option names: a constant rate, a built-in trace or a file.
 
+A file is read by `read_trace`, with `file_options`.
+"""
+
+import os
 import re
-from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
@@ -16,7 +18,7 @@ _CONSTANT = re.compile(
 )
 
 
-def read_link(spec: Trace | PathLike | float) -> Trace:
+def read_link(spec: Trace | PathLike | float, **file_options: Any) -> Trace:
     """A trace from a constant such as `"50Mbps"` (a number is Mbit/s), `"wifi"`, `"5g"` or a file."""
     if isinstance(spec, Trace):
         return spec
@@ -24,8 +26,14 @@ def read_link(spec: Trace | PathLike | float) -> Trace:
         return Trace.constant(spec)
     if isinstance(spec, str) and spec.lower() in BUILT_IN:
         return synthetic_trace(spec.lower())
-    if Path(spec).exists():
-        return Trace.from_samples(np.loadtxt(spec), name=Path(spec).name)
+    if not isinstance(spec, str | os.PathLike):
+        raise InputError(
+            f"A link is a Trace, a file, or a rate such as '50Mbps', not a {type(spec).__name__}."
+        )
+    if os.path.lexists(spec):
+        from tiercut.traces.reading import read_trace  # loads pandas, which the other links do without
+
+        return read_trace(spec, **file_options)
     return _constant(str(spec))
 
 

@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tiercut.errors import InputError
+from tiercut.files.csv_writer import writing_csv
+from tiercut.files.disk import PathLike
 from tiercut.traces.steps import BITS_PER_MEGABIT, Floats, Steps, bits_between, rate_at, transfer_s
 
 MAX_MBPS = 1e7
-MAX_DURATION_S = 1e10
+MIN_PERIOD_S, MAX_DURATION_S = 1e-6, 1e10
+BATCH_ROWS = 100_000
 
 
 class Trace:
@@ -34,8 +37,7 @@ class Trace:
 
     @classmethod
     def from_samples(cls, mbps: ArrayLike, period_s: float = 1.0, name: str = "trace") -> "Trace":
-        if not 0 < period_s < MAX_DURATION_S:
-            raise InputError(f"{name}: the period must be a positive number of seconds, not {period_s}.")
+        check_period(period_s)
         rates = _numbers(mbps, name)
         return cls(np.arange(len(rates) + 1) * period_s, rates, name)
 
@@ -75,8 +77,39 @@ class Trace:
         """How long `bits` take when they start at `start_s`: infinite if the link never carries any."""
         return transfer_s(self.steps, start_s, bits)
 
+    def save(self, path: PathLike) -> None:
+        """Write rows of `time_s,mbps`, which read back as the same trace."""
+        starts_s, mbps = _rows_that_imply_the_end(self)
+        with writing_csv(path, ["time_s", "mbps"]) as append:
+            for first in range(0, len(mbps), BATCH_ROWS):
+                batch = slice(first, first + BATCH_ROWS)
+                append(zip(starts_s[batch].round(9).tolist(), mbps[batch].tolist(), strict=True))
+
     def __repr__(self) -> str:
         return f"<Trace {self.name!r}: {self.duration_s:g} s, mean {self.mean_mbps:.4g} Mbit/s>"
+
+
+def check_period(period_s: float) -> None:
+    if not MIN_PERIOD_S <= period_s <= MAX_DURATION_S:
+        raise InputError(
+            f"A trace's period must be from {MIN_PERIOD_S:g} to {MAX_DURATION_S:g} s, not {period_s:g}."
+        )
+
+
+def last_step_s(starts_s: Floats) -> float:
+    """No row ends a file's last row. It lasts as long as the row before it, unless that was a long one."""
+    steps_s = np.diff(starts_s)
+    return float(min(steps_s[-1], np.median(steps_s))) if len(steps_s) else 1.0
+
+
+def _rows_that_imply_the_end(trace: Trace) -> tuple[Floats, Floats]:
+    """Where a reader would misjudge the last step, two short rows at its end show the way."""
+    starts_s, steps_s = trace.times_s[:-1], np.diff(trace.times_s)
+    if np.isclose(last_step_s(starts_s), steps_s[-1], rtol=1e-7, atol=0):
+        return starts_s, trace.mbps
+    short_s = min(np.median(steps_s), steps_s[-1]) / 4
+    closing_s = trace.duration_s - short_s * np.array([2, 1])
+    return np.append(starts_s, closing_s), np.append(trace.mbps, trace.mbps[[-1, -1]])
 
 
 def _numbers(values: ArrayLike, name: str) -> Floats:

@@ -1,4 +1,4 @@
-"""Units of rate, as people write them in options and in column names."""
+"""Units of rate and time, as people write them in options and in column names."""
 
 import re
 
@@ -8,6 +8,14 @@ _PREFIX_BITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "ki": 2**10, "mi": 2**20, "
 _UNIT = r"(?P<prefix>[kmg]i?|kilo|mega|giga|)(?P<amount>bits?|bytes?|b)(?P<per>p|/|[ _]per[ _]|_)s(ec(ond)?)?"
 _WHOLE = re.compile(_UNIT, re.IGNORECASE)
 _IN_NAME = re.compile(rf"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[KMG]))){_UNIT}(?![a-z])", re.IGNORECASE)
+_TIME_UNITS = {
+    1e-9: re.compile(r"ns|nanos(ec(ond)?s?)?"),
+    1e-6: re.compile(r"[u\u00b5\u03bc]s(ecs?)?|micros(ec(ond)?s?)?"),
+    1e-3: re.compile(r"ms(ecs?)?|millis(ec(ond)?s?)?"),
+    1.0: re.compile(r"s|sec(ond)?s?"),
+    60.0: re.compile(r"min(ute)?s?"),
+    3600.0: re.compile(r"h|hrs?|hours?"),
+}
 
 
 def mbps_per(unit: str) -> float:
@@ -29,3 +37,13 @@ def _mbps(unit: re.Match[str]) -> float:
     in_bytes = unit["amount"].lower().startswith("byte") or (unit["amount"] == "B" and not shouted)
     prefix = unit["prefix"].lower()
     return _PREFIX_BITS[prefix[0] if len(prefix) > 2 else prefix] * (8 if in_bytes else 1) / 1e6
+
+
+def seconds_per_unit_in(name: str) -> float | None:
+    """How many seconds the unit in a name such as `time_ms` or `Time (min)` is."""
+    words = words_of(name)
+    return next((seconds for seconds, unit in _TIME_UNITS.items() if any(map(unit.fullmatch, words))), None)
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())

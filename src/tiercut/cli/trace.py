@@ -1,0 +1,70 @@
+"""`tiercut trace`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tiercut.cli.output import say, show_json, show_table
+
+if TYPE_CHECKING:
+    from tiercut.traces import TraceSummary
+
+
+def trace(
+    files: Annotated[
+        list[str],
+        Argument(
+            metavar="FILE...", help="Tables of rates, iperf3 JSON or Mahimahi files; or wifi, 5g, 50Mbps."
+        ),
+    ],
+    column: Annotated[str | None, Option(help="The rates' column: its name, or its number from 1.")] = None,
+    unit: Annotated[
+        str | None, Option(help="The rates' unit: Mbps, kbps, bps, MB/s, ...; or mahimahi.")
+    ] = None,
+    period_s: Annotated[float | None, Option(help="Seconds a row, in place of the file's times.")] = None,
+    skip_bad_rows: Annotated[
+        bool, Option("--skip-bad-rows", help="Drop and count rows that are unreadable or negative.")
+    ] = False,
+    output: Annotated[Path | None, Option("--output", "-o", help="Save the trace as CSV in Mbit/s.")] = None,
+    report: Annotated[Path | None, Option(help="Plot the trace on an HTML page.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Summarise, plot and convert network traces. Several are joined in the order given."""
+    from tiercut.files.disk import check_writable
+    from tiercut.traces import Trace, read_link, summarize_trace
+    from tiercut.traces.summary import HEADINGS
+
+    for path in filter(None, (output, report)):
+        check_writable(path)
+        _refuse_to_replace(path, files)
+    parts = [
+        read_link(file, column=column, unit=unit, period_s=period_s, skip_bad_rows=skip_bad_rows)
+        for file in files
+    ]
+    traces = parts if len(parts) == 1 else [*parts, Trace.joined(parts)]
+    summaries = [summarize_trace(trace) for trace in traces]
+    if as_json:
+        _show_as_json(summaries)
+    else:
+        show_table(HEADINGS, [summary.cells() for summary in summaries])
+    if output:
+        traces[-1].save(output)
+        say(f"Saved the trace as {output}")
+    if report:
+        from tiercut.report.traces import write_trace_report
+
+        write_trace_report(parts, report)
+        say(f"Saved the report as {report}")
+
+
+def _refuse_to_replace(path: Path, files: list[str]) -> None:
+    from tiercut.errors import InputError
+
+    if path.resolve() in {Path(file).resolve() for file in files}:
+        raise InputError(f"{path} is one of the inputs, and would be lost. Name another file.")
+
+
+def _show_as_json(summaries: list["TraceSummary"]) -> None:
+    *parts, whole = (summary._asdict() for summary in summaries)
+    show_json({**whole, "parts": parts} if parts else whole)

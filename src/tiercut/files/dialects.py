@@ -1,0 +1,123 @@
+"""What a table's first lines show of how it was saved: separator, decimal mark, title and header."""
+
+import csv
+import itertools
+import re
+from typing import NamedTuple
+
+from tiercut.files.numerals import decimal_mark, is_number
+
+SAMPLE_LINES = 300
+SAMPLE_CHARACTERS = 2_000_000
+SPACES, NO_SEPARATOR = " ", "\x1f"
+MISSING = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a")
+
+_DECIMAL_COMMA = re.compile(r"\s*(-?\d+)(,\d+)?\s*")
+_SPACED_CELL = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^)\]]*[)\]])?)')  # "Rate (Mbps)" is one cell
+Row = list[str]
+
+
+class Dialect(NamedTuple):
+    separator: str
+    decimal: str | None  # None where the first lines do not show it
+    width: int
+    title: str
+    header: Row  # empty where there is none
+    lines_above: int  # the first row of values
+
+
+def dialect_of(text: str) -> Dialect:
+    numbered = enumerate(text[:SAMPLE_CHARACTERS].split("\n"))
+    filled = ((number, line) for number, line in numbered if line.strip(' \t,;|"'))
+    lines = dict(itertools.islice(filled, SAMPLE_LINES))
+    if not lines:
+        return Dialect(NO_SEPARATOR, None, 0, "", [], 0)
+    separator = _separator(list(lines.values()))
+    rows = {number: _cells(line, separator) for number, line in lines.items()}
+    header_line, first_line = _find_start(rows)
+    body = [row for number, row in rows.items() if number >= first_line and not lines[number].startswith("#")]
+    header = [] if header_line is None else rows[header_line]
+    title = " ".join(line for number, line in lines.items() if number < first_line and number != header_line)
+    decimal = decimal_mark(cell for row in body for cell in row)
+    return Dialect(separator, decimal, max(map(len, [header, *body])), title, header, first_line)
+
+
+def _cells(line: str, separator: str) -> Row:
+    line = line.lstrip("# ")  # NumPy and gnuplot write their header as a comment
+    if separator == SPACES:
+        return [quoted or bare for quoted, bare in _SPACED_CELL.findall(line)]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _later_half(items: list[Row]) -> list[Row]:
+    """Rows that are surely values, whatever stands above them."""
+    with_digits = [row for row in items if any(map(is_number, row))]
+    return with_digits[len(with_digits) // 2 :]
+
+
+def _separator(lines: list[str]) -> str:
+    """The first candidate that gives most of the later lines several cells, with a number among them."""
+    later = [line for line in lines if re.search(r"\d", line) and not line.startswith("#")]
+    later = later[len(later) // 2 :]
+    if _is_one_column_of_decimal_commas(lines, later):
+        return NO_SEPARATOR
+    only_numbers = _mostly(
+        [len(line.split()) > 1 and all(map(_is_bare_number, line.split())) for line in later]
+    )
+    for separator in (";", "\t", "|", *([SPACES] if only_numbers else []), ",", SPACES):
+        rows = [_cells(line, separator) for line in later]
+        if _mostly([len(row) > 1 and any(map(is_number, row)) for row in rows]):
+            return separator
+    return NO_SEPARATOR
+
+
+def _is_bare_number(cell: str) -> bool:
+    return is_number(cell) and cell[-1] != "," and cell[0] != ","
+
+
+def _is_one_column_of_decimal_commas(lines: list[str], later: list[str]) -> bool:
+    """`21,7` is one number if other rows have no comma, or the header has none and 21 is no rising time."""
+    matches = [match for line in lines if (match := _DECIMAL_COMMA.fullmatch(line))]
+    if not _mostly([bool(_DECIMAL_COMMA.fullmatch(line)) for line in later]):
+        return False
+    above = list(itertools.takewhile(lambda line: not _DECIMAL_COMMA.fullmatch(line), lines))
+    if above and "," in above[-1]:
+        return False
+    wholes = [float(match[1]) for match in matches]
+    rising = len(wholes) > 2 and all(before < after for before, after in itertools.pairwise(wholes))
+    return not rising and (bool(above) or not all(match[2] for match in matches))
+
+
+def _mostly(votes: list[bool]) -> bool:
+    return 2 * sum(votes) > len(votes)
+
+
+def _find_start(rows: dict[int, Row]) -> tuple[int | None, int]:
+    """The header's line, if there is one, and the first line of values."""
+    later = _later_half(list(rows.values()))
+    if not later:
+        return min(rows), min(rows) + 1
+    width = max(map(len, later))
+    numeric = [k for k in range(width) if any(is_number(_cell(row, k)) for row in later)]
+    first_clean = next((line for line, row in rows.items() if _holds_values(row, numeric)), max(rows))
+    above = [line for line in rows if line < first_clean]
+    if headers := [line for line in above if _names_columns(rows[line], numeric, width)]:
+        return headers[-1], headers[-1] + 1
+    return None, next((line for line in above if is_number(_cell(rows[line], numeric[0]))), first_clean)
+
+
+def _cell(row: Row, column: int) -> str:
+    return row[column] if column < len(row) else ""
+
+
+def _holds_values(row: Row, numeric: list[int]) -> bool:
+    present = [_cell(row, column) for column in numeric if _cell(row, column).lower() not in MISSING]
+    return 2 * sum(map(is_number, present)) > max(len(present), len(numeric) // 2)
+
+
+def _names_columns(row: Row, numeric: list[int], width: int) -> bool:
+    names = [_cell(row, column) for column in numeric if _cell(row, column).lower() not in MISSING]
+    enough = len(names) >= max(len(numeric) - 1, min(width, 2, len(numeric))) or (
+        len(names) == 1 and not row[0]
+    )
+    return enough and not any(map(is_number, names)) and len(list(filter(None, row))) <= width + (width > 2)

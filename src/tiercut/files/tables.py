@@ -1,0 +1,161 @@
+"""The one table reader: delimited text as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tiercut.errors import InputError
+from tiercut.files.dates import readings_of_dates
+from tiercut.files.dialects import SPACES, Dialect, dialect_of
+from tiercut.files.disk import PathLike, read_text
+from tiercut.files.numerals import decimal_mark, is_number, to_number
+
+MAX_MB = 1000
+MAX_COLUMNS = 1000
+SAMPLE_ROWS = 1000
+
+
+class Table:
+    """Rows of values without the title, the header and empty rows. Rows and columns count from 0."""
+
+    def __init__(self, source: PathLike, frame: pd.DataFrame, dialect: Dialect) -> None:
+        self.source = source
+        self.dialect = dialect
+        self.columns = dialect.header + [""] * (dialect.width - len(dialect.header))
+        self._frame = frame
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def find(self, name: str) -> int | None:
+        """The column of this name, whatever its letter case, spaces and punctuation."""
+        exact = [index for index, column in enumerate(self.columns) if column == name]
+        found = exact or [
+            index for index, column in enumerate(self.columns) if _key(column) == _key(name) != ""
+        ]
+        if len(found) > 1:
+            raise InputError(
+                f"{self.source}: columns {found[0] + 1} and {found[1] + 1} are both named {name!r}."
+            )
+        return found[0] if found else None
+
+    def place(self, row: int) -> str:
+        """The file and the line of a row, for a message."""
+        return f"{self.source}, line {self._frame.index[row] + self.dialect.lines_above + 1}"
+
+    def cell(self, row: int, column: int) -> str:
+        value = self._frame[column].iloc[row]
+        return "" if pd.isna(value) else str(value).strip()
+
+    def texts(self, column: int) -> list[str]:
+        return [str(value).strip() for value in self._frame[column].astype(object).fillna("")]
+
+    def is_empty(self, column: int) -> bool:
+        return bool(self._frame[column].isna().all())
+
+    def holds_numbers(self, column: int) -> bool:
+        sample = self._frame[column].dropna().head(SAMPLE_ROWS)
+        return 2 * sum(is_number(str(value)) for value in sample) >= len(sample) > 0
+
+    def numbers(self, column: int) -> NDArray[np.float64]:
+        """NaN where a cell is empty or not a number."""
+        cells = self._frame[column]
+        if cells.dtype.kind in "iuf":
+            return cells.to_numpy(np.float64, copy=True)
+        codes, distinct = cells.astype(str).factorize()
+        return np.append(self._spelt_numbers(pd.Series(distinct)), np.nan)[codes]
+
+    def seconds(self, column: int) -> NDArray[np.float64]:
+        """Numbers as they are; dates and clock times as seconds since the earliest. NaN where unreadable."""
+        if self.holds_numbers(column) or self.is_empty(column):
+            return self.numbers(column)
+        reading, *others = readings_of_dates(self._frame[column].astype(str))
+        if others:
+            raise InputError(
+                f"{self.place(0)}: in dates such as {self.cell(0, column)!r} either the day or the month "
+                "could come first, and it changes the result. Write them as 2024-12-31 23:59:59."
+            )
+        return reading
+
+    def _spelt_numbers(self, cells: "pd.Series[str]") -> NDArray[np.float64]:
+        numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, copy=True)
+        mark = self.dialect.decimal or self._mark_of(cells[np.isnan(numbers)].head(SAMPLE_ROWS).tolist())
+        unread = np.isnan(numbers) | (mark == ",")
+        numbers[unread] = [to_number(cell, mark) for cell in cells[unread]]
+        return numbers
+
+    def _mark_of(self, cells: list[str]) -> str:
+        """For a file whose first lines did not show it."""
+        mark = decimal_mark(cells) or ("," if self.dialect.separator == ";" else None)
+        doubtful = [cell for cell in cells if "," in cell and is_number(cell)]
+        if doubtful and not mark:
+            raise InputError(
+                f"{self.source}: the comma in {doubtful[0]!r} could mark decimals or thousands. "
+                "Save the numbers with a decimal point and no thousands separator."
+            )
+        return mark if mark and doubtful else "."
+
+
+def read_table(path: PathLike) -> Table:
+    return parse_table(read_text(path, MAX_MB), path)
+
+
+def parse_table(text: str, source: PathLike) -> Table:
+    if "\0" in text:
+        raise InputError(f"{source} is not UTF-8 text: it holds zero bytes. Save it as CSV in UTF-8.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        dialect = dialect_of(text)
+        if dialect.width > MAX_COLUMNS:
+            raise InputError(f"{source} has {dialect.width:,} columns; the limit is {MAX_COLUMNS:,}.")
+        table = Table(source, _frame(text, dialect), dialect)
+    except (csv.Error, pd.errors.ParserError) as error:
+        cause = str(error).rpartition("C error: ")[2].strip()
+        raise InputError(f"{source} cannot be read as a table: {cause}.") from None
+    _check_rows(table)
+    return table
+
+
+def _frame(text: str, dialect: Dialect) -> pd.DataFrame:
+    """Indexed by line, so that messages can name one."""
+    *_, body = text.split("\n", dialect.lines_above)
+    if not dialect.width or text.count("\n", 0, len(text) - len(body)) < dialect.lines_above:
+        return pd.DataFrame()
+    if "# " in body:
+        body = re.sub(r"(?m)^# .*", "", body)
+    with warnings.catch_warnings(action="ignore"):  # of columns with mixed types, which `numbers` expects
+        frame = pd.read_csv(
+            io.BytesIO(("\n" * dialect.lines_above + body).encode()),
+            sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
+            decimal=dialect.decimal or ".",
+            names=range(dialect.width),
+            skiprows=dialect.lines_above,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+            keep_default_na=False,
+            na_values=["", "\t", "NA", "N/A", "n/a", "NaN", "nan", "null", "-"],
+        )
+    return frame.dropna(how="all")
+
+
+def _check_rows(table: Table) -> None:
+    if not len(table):
+        raise InputError(f"{table.source} holds no rows of values.")
+    named = len(table.dialect.header)
+    for column in range(named or len(table.columns), len(table.columns)):
+        if not table.is_empty(column):
+            row = next(row for row, text in enumerate(table.texts(column)) if text)
+            raise InputError(
+                f"{table.place(row)} has more cells than the header's {named}. "
+                "If numbers have decimal commas, separate the cells with semicolons."
+            )
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()

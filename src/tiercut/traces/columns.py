@@ -1,0 +1,123 @@
+"""Which of a table's columns hold rates and times, and in which units."""
+
+import re
+
+import numpy as np
+
+from tiercut.errors import InputError
+from tiercut.files.tables import Table
+from tiercut.traces.options import Source
+from tiercut.traces.steps import Floats
+from tiercut.traces.units import mbps_per, mbps_per_unit_in, seconds_per_unit_in, words_of
+
+COLUMNS_SHOWN = 12
+_RATE = re.compile(
+    r"throughput|goodput|bit.?rate|bandwidth|capacity|tput|^(up|down)(link|load)$", re.IGNORECASE
+)
+_TIME_WORDS = {"time", "timestamp", "times", "ts", "t", "date", "datetime", "elapsed", "epoch", "start"}
+_DURATION_WORDS = {
+    "rtt",
+    "trip",
+    "response",
+    "ping",
+    "latency",
+    "delay",
+    "download",
+    "upload",
+    "transfer",
+    "cpu",
+}
+
+
+def rate_column(table: Table, source: Source) -> int:
+    if source.column is not None:
+        return _named_column(table, str(source.column))
+    filled = _filled(table)
+    if not table.dialect.header and len(filled) <= 2 and table.holds_numbers(filled[-1]):
+        return filled[-1]
+    candidates = _rate_candidates(table)
+    if not candidates:
+        raise InputError(f"{source.path} has no column of numbers, so it is not a trace.")
+    if len(candidates) > 1 or not table.dialect.header:
+        problem = f"{source.path}: the rate could be in {_listed(table, candidates)}."
+        example = table.columns[candidates[0]] or candidates[-1] + 1
+        raise source.unsettled(problem, "Choose one with --column", column=example)
+    return candidates[0]
+
+
+def mbps_per_cell(table: Table, column: int, source: Source) -> float:
+    if source.unit is not None:
+        return mbps_per(source.unit)
+    name = table.columns[column]
+    if factor := mbps_per_unit_in(name or table.dialect.title):
+        return factor
+    if name:
+        problem = f"{source.path}: the column {name!r} names no unit."
+        raise source.unsettled(problem, "Give it with --unit (Mbps, kbps, bps, MB/s, ...)", unit="UNIT")
+    return 1.0
+
+
+def time_column(table: Table, rates: int) -> int | None:
+    """The column that is named as one; failing that the first, if it holds dates or stands beside the rates."""
+    others = [column for column in _filled(table) if column != rates]
+    if named := [column for column in others if _names_time(table.columns[column])]:
+        # Of a date and a clock time in two columns, the clock time is the one that moves.
+        return min(named, key=lambda column: words_of(table.columns[column]) == ["date"])
+    if not others or others[0] > rates:
+        return None
+    first = others[0]
+    if not table.holds_numbers(first):
+        return first if re.search(r"\d:\d\d|\d[-/.]\d+[-/.]\d", table.cell(0, first)) else None
+    if not table.dialect.header:
+        return first
+    is_rate = mbps_per_unit_in(table.columns[first]) or _RATE.search(table.columns[first])
+    return first if len(others) == 1 and not is_rate and _rises(table.numbers(first)) else None
+
+
+def times_s(table: Table, column: int) -> Floats:
+    times = table.seconds(column)
+    if not table.holds_numbers(column):
+        return times
+    start = times[np.argmax(np.isfinite(times))]
+    return (times - start) * (seconds_per_unit_in(table.columns[column]) or _unix_unit_s(start))
+
+
+def _unix_unit_s(start: float) -> float:
+    """Unix times show their unit by their size. Any other number is seconds."""
+    return next((unit_s for unit_s in (1e-3, 1e-6, 1e-9) if 5e8 < start * unit_s < 5e9), 1.0)
+
+
+def _filled(table: Table) -> list[int]:
+    return [column for column in range(len(table.columns)) if not table.is_empty(column)]
+
+
+def _named_column(table: Table, name: str) -> int:
+    column = table.find(name)
+    if column is None and name.isdecimal() and 1 <= int(name) <= len(table.columns):
+        column = int(name) - 1
+    if column is None:
+        raise InputError(f"{table.source} has no column {name!r}, only {_listed(table, _filled(table))}.")
+    return column
+
+
+def _rate_candidates(table: Table) -> list[int]:
+    numeric = [column for column in _filled(table) if table.holds_numbers(column)]
+    named = [k for k in numeric if mbps_per_unit_in(table.columns[k]) or _RATE.search(table.columns[k])]
+    return named or [column for column in numeric if not _names_time(table.columns[column])]
+
+
+def _names_time(name: str) -> bool:
+    words = set(words_of(name))
+    if words & _DURATION_WORDS or mbps_per_unit_in(name):
+        return False
+    return bool(words & _TIME_WORDS) or (len(words) == 1 and seconds_per_unit_in(name) is not None)
+
+
+def _rises(values: Floats) -> bool:
+    """Mostly, so that one time out of order is reported rather than the whole column passed over."""
+    return len(values) > 1 and bool(np.mean(np.diff(values) > 0) > 0.8)
+
+
+def _listed(table: Table, columns: list[int]) -> str:
+    names = [repr(table.columns[k]) if table.columns[k] else f"column {k + 1}" for k in columns]
+    return ", ".join(names[:COLUMNS_SHOWN]) + (", ..." if len(names) > COLUMNS_SHOWN else "")

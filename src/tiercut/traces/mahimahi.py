@@ -1,0 +1,62 @@
+"""Mahimahi's traces: each line is a millisecond at which the link can deliver one packet."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tiercut.errors import InputError
+from tiercut.files.tables import Table
+from tiercut.traces.options import Source
+from tiercut.traces.steps import BITS_PER_MEGABIT, Floats
+from tiercut.traces.trace import Trace
+from tiercut.traces.units import mbps_per_unit_in
+
+PACKET_BITS = 1500 * 8
+STEP_S = 0.02  # keeps the bursts that a frame feels, and smooths over single packets
+MAX_STEPS = 20_000_000
+SUFFIXES = (".up", ".down", ".mahi", ".mm")
+
+
+def is_mahimahi(table: Table, source: Source) -> bool:
+    """One column of rising whole numbers: more of them, and larger, than a ramp of rates would have."""
+    if source.unit is not None or source.column is not None:
+        return source.is_mahimahi
+    if not all(map(table.is_empty, range(1, len(table.columns)))) or mbps_per_unit_in(table.columns[0]):
+        return False
+    numbers = table.numbers(0)
+    numbers = numbers[np.isfinite(numbers)]
+    if not len(numbers) or np.any(numbers != np.rint(numbers)):
+        return False
+    rises, falls = np.count_nonzero(np.diff(numbers) > 0), np.count_nonzero(np.diff(numbers) < 0)
+    is_long = rises >= 20 and numbers.max() >= 1000
+    return bool(falls <= rises / 20 and (is_long or Path(source.path).suffix.lower() in SUFFIXES))
+
+
+def trace_of_packets(table: Table, source: Source) -> Trace:
+    packets_ms = _packets_ms(table, source)
+    step_ms = (source.period_s or STEP_S) * 1e3
+    steps = max(packets_ms[-1] // step_ms, 1)
+    if packets_ms[-1] == 0 or steps > MAX_STEPS:
+        raise InputError(
+            f"{source.path}: as a Mahimahi trace it ends at {packets_ms[-1]:g} ms, but it must last from 1 ms "
+            f"to {MAX_STEPS:,} steps of {step_ms:g} ms. If its numbers are rates, give their --unit."
+        )
+    edges_ms = np.append(np.arange(steps) * step_ms, packets_ms[-1])  # the last step takes in what is left
+    packets = np.diff(np.searchsorted(packets_ms, edges_ms[:-1]), append=len(packets_ms))
+    return Trace(
+        edges_ms / 1e3, packets * PACKET_BITS / BITS_PER_MEGABIT / np.diff(edges_ms / 1e3), source.name
+    )
+
+
+def _packets_ms(table: Table, source: Source) -> Floats:
+    packets_ms = table.numbers(0)
+    good = np.isfinite(packets_ms) & (packets_ms >= 0)
+    if not good.all():
+        row = int(good.argmin())
+        source.rows_to_keep(good, f"{table.place(row)}: {table.cell(row, 0)[:40]!r} is not a packet's time.")
+    backwards = np.flatnonzero(np.diff(packets_ms[good]) < 0)
+    if len(backwards):
+        place = table.place(np.flatnonzero(good)[backwards[0] + 1])
+        problem = f"{place}: time runs backwards in what looks like a Mahimahi trace. Correct it."
+        raise source.unsettled(problem, "If the numbers are rates, give their --unit", unit="UNIT")
+    return packets_ms[good]

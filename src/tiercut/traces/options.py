@@ -1,0 +1,67 @@
+"""What a user can say about a trace file, and the message that asks for it."""
+
+import logging
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiercut.errors import InputError
+from tiercut.files.disk import PathLike
+from tiercut.traces.trace import check_period
+from tiercut.traces.units import mbps_per
+
+MAHIMAHI = "mahimahi"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, with the options that settle what it leaves open."""
+
+    path: PathLike
+    column: str | int | None = None
+    unit: str | None = None
+    period_s: float | None = None
+    skip_bad_rows: bool = False
+
+    def __post_init__(self) -> None:
+        if self.unit is not None and not self.is_mahimahi:
+            mbps_per(self.unit)
+        if self.period_s is not None:
+            check_period(self.period_s)
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name
+
+    @property
+    def is_mahimahi(self) -> bool:
+        return str(self.unit).lower() == MAHIMAHI
+
+    def unsettled(self, problem: str, remedy: str, **options: Any) -> InputError:
+        """Link options take no `--column`, so the message gives the whole command that makes a clean file."""
+        return InputError(
+            f"{problem} {remedy}, and use the file that this writes:\n  {self._command(options)}"
+        )
+
+    def rows_to_keep(self, good: NDArray[np.bool_], first_problem: str) -> NDArray[np.bool_]:
+        """For rows of which some are bad: refuse them, or drop and count them."""
+        count = f"{np.count_nonzero(~good):,} of {len(good):,} rows"
+        if not good.any():
+            raise InputError(f"{first_problem} No row is usable.")
+        if not self.skip_bad_rows:
+            raise self.unsettled(
+                first_problem, f"Correct it, or drop the bad rows ({count})", skip_bad_rows=True
+            )
+        logging.getLogger("tiercut").warning("%s: dropped %s as bad.", self.path, count)
+        return good
+
+    def _command(self, options: dict[str, Any]) -> str:
+        words = ["tiercut", "trace", str(self.path)]
+        for name, value in (vars(self) | options).items():
+            if name != "path" and value is not None and value is not False:
+                words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        return shlex.join([*words, "-o", f"{Path(self.path).stem}-clean.csv"])

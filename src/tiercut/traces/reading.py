@@ -1,0 +1,31 @@
+"""A trace from a file, in whichever format it is."""
+
+import re
+
+from tiercut.files.disk import PathLike, read_text
+from tiercut.files.tables import MAX_MB, parse_table
+from tiercut.traces.iperf import trace_of_iperf
+from tiercut.traces.mahimahi import is_mahimahi, trace_of_packets
+from tiercut.traces.options import Source
+from tiercut.traces.rows import trace_of_table
+from tiercut.traces.trace import Trace
+
+
+def read_trace(
+    path: PathLike,
+    column: str | int | None = None,
+    unit: str | None = None,
+    period_s: float | None = None,
+    skip_bad_rows: bool = False,
+) -> Trace:
+    """Read a table of rates, iperf3's JSON or a Mahimahi trace.
+
+    `column` is the rates' name, or their number counted from 1. `unit` is theirs, such as `"kbps"`, or
+    `"mahimahi"`. `period_s` replaces the file's times. Where one is needed, the error says so.
+    """
+    source = Source(path, column, unit, period_s, skip_bad_rows)
+    text = read_text(path, MAX_MB)
+    if re.match(r"\s*\{", text):
+        return trace_of_iperf(text, source)
+    table = parse_table(text, path)
+    return trace_of_packets(table, source) if is_mahimahi(table, source) else trace_of_table(table, source)
