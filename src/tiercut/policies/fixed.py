@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tiercut.policies.contract import Decision, Setting, Situation
-from tiercut.policies.steps import compiled_policy
+from tiercut.policies.steps import compiled_policy, decide
 from tiercut.profiles.actions import find_action
 
 
@@ -13,7 +13,7 @@ class Constant(NamedTuple):
     action: int
 
     def choose(self, situation: Situation) -> Decision:
-        return Decision(self.action)
+        return decide(self.action)
 
 
 @dataclass(frozen=True)

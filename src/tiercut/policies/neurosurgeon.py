@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tiercut.policies.contract import Decision, Setting, Situation
-from tiercut.policies.steps import compiled_policy
+from tiercut.policies.steps import compiled_policy, decide
 from tiercut.profiles.actions import Actions
 from tiercut.profiles.price import device_j, edge_j, latency_ms
 
@@ -25,7 +25,7 @@ class Neurosurgeon(NamedTuple):
                 cost = device_j(action, edge_mbps) + edge_j(action, cloud_mbps)
             if cost < least:
                 best, least = row, cost
-        return Decision(best)
+        return decide(best)
 
 
 @dataclass(frozen=True)

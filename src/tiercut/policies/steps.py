@@ -6,13 +6,14 @@ Any other policy is wrapped in `PlainSteps`, and the same loop then runs as plai
 """
 
 import inspect
+import math
 import operator
 from typing import Any, Protocol, TypeVar, cast
 
-from numba import types
+from numba import njit, types
 from numba.extending import overload_method
 
-from tiercut.compiled import kernel
+from tiercut.compiled import Function, compilable
 from tiercut.errors import InputError
 from tiercut.policies.contract import Decision, Policy, Probe, Progress, Recipe, Setting, Situation
 from tiercut.profiles.record import FrameRecord
@@ -49,6 +50,22 @@ def compiled_policy(state_class: State) -> State:
             setattr(state_class, step, getattr(_Defaults, step))
     _compiled_classes.add(state_class)
     return state_class
+
+
+def policy_kernel(function: Function) -> Function:
+    """Compile an entry point that takes a policy's steps. Nothing that it calls may make an array.
+
+    Counting references to a state's many arrays, and passing them all from call to call, would cost more
+    than the steps do. Numba hands both options down to every callee.
+    """
+    options = {"_nrt": False, "forceinline": True}
+    return cast(Function, njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+
+
+@compilable
+def decide(action: int) -> Decision:
+    """`Decision(action)`. Numba does not fill in a named tuple's defaults, so kernels give every field."""
+    return Decision(action, math.inf, False, math.inf, math.inf)
 
 
 def is_compiled(steps: object) -> bool:
@@ -137,21 +154,21 @@ class _KernelSteps:
         _learn(self.state, situation, record)
 
 
-@kernel
+@policy_kernel
 def _probe(state: Steps, situation: Situation) -> Probe:
     return state.probe(situation)
 
 
-@kernel
+@policy_kernel
 def _choose(state: Steps, situation: Situation) -> Decision:
     return state.choose(situation)
 
 
-@kernel
+@policy_kernel
 def _review(state: Steps, situation: Situation, decision: Decision, progress: Progress) -> Decision:
     return state.review(situation, decision, progress)
 
 
-@kernel
+@policy_kernel
 def _learn(state: Steps, situation: Situation, record: FrameRecord) -> None:
     state.learn(situation, record)

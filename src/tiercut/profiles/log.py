@@ -1,0 +1,58 @@
+"""The log of a run, live or simulated: its frame records as a structured array, and as CSV."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiercut.files.csv_writer import writing_csv
+from tiercut.files.disk import PathLike
+from tiercut.profiles.record import REASON_TEXTS, FrameRecord
+from tiercut.wire.encodings import Encoding
+
+Log: TypeAlias = NDArray[Any]
+
+_FIELDS = list(FrameRecord.__annotations__.items())
+LOG = np.dtype(_FIELDS, align=True)
+# With the links' true rates as each frame began.
+SIMULATED_LOG = np.dtype([*_FIELDS, ("edge_link_mbps", float), ("cloud_link_mbps", float)], align=True)
+
+_ROWS_A_BATCH = 10_000
+_ENCODINGS = [encoding.name.lower() for encoding in sorted(Encoding)]
+_TEXTS = {"reason_code": REASON_TEXTS, "edge_encoding": _ENCODINGS, "cloud_encoding": _ENCODINGS}
+
+
+def to_log(records: Iterable[FrameRecord]) -> Log:
+    return np.fromiter(records, LOG)
+
+
+@contextmanager
+def writing_log(
+    path: PathLike, dtype: np.dtype[Any] = LOG, labels: Sequence[str] = ()
+) -> Iterator[Callable[..., None]]:
+    """Yield `append(log, *label_values)`. Labels, such as the policy's name, are the last columns."""
+    names = dtype.names or ()
+    with writing_csv(path, [*(name.removesuffix("_code") for name in names), *labels]) as append_rows:
+
+        def append(log: Log, *label_values: object) -> None:
+            for start in range(0, len(log), _ROWS_A_BATCH):
+                batch = log[start : start + _ROWS_A_BATCH]
+                columns = [_cells(batch[name], _TEXTS.get(name)) for name in names]
+                append_rows(zip(*columns, *([value] * len(batch) for value in label_values), strict=True))
+
+        yield append
+
+
+def write_logs(path: PathLike, logs: Mapping[str, Log]) -> None:
+    """Write the log of each policy, one after another."""
+    with writing_log(path, next(iter(logs.values())).dtype, ["policy"]) as append:
+        for policy, log in logs.items():
+            append(log, policy)
+
+
+def _cells(column: NDArray[Any], texts: Sequence[str] | None) -> Any:
+    if texts:
+        return [texts[code] for code in column.tolist()]
+    return (column.astype(int) if column.dtype == bool else column).tolist()

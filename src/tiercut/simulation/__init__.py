@@ -1,0 +1,5 @@
+"""Policies against traces: the simulated world, its frame loop, and its Gymnasium environment."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,72 @@
+"""From a setup to the world that kernels read, and to what a policy is told of it."""
+
+from collections import namedtuple
+
+import numpy as np
+
+from tiercut.policies.contract import Setting
+from tiercut.policies.draws import key_of
+from tiercut.profiles.actions import ACTION, list_actions
+from tiercut.profiles.profile import Profile
+from tiercut.simulation.setup import Setup
+from tiercut.simulation.world import CLOUD_LINK_DRAW, EDGE_LINK_DRAW, Link, World
+from tiercut.traces import Trace
+
+PAPER_LONGEST_TRANSFER_MS = 10_000.0  # without rescue, something must end a transfer on a dead link
+ENDLESS_MS = 1e12
+WORLD_STREAM = 0
+
+_PlainAction = namedtuple("_PlainAction", ACTION.names or ())  # type: ignore[misc]
+
+
+def setting_of(setup: Setup) -> Setting:
+    profile = _with_rtt(setup.profile, setup.rtt_ms)
+    return Setting(
+        profile=profile,
+        actions=list_actions(profile, setup.cloud_link is not None, setup.min_device_cut),
+        goal=setup.goal_in(next(setup.phases())),
+        seed=setup.seed,
+        mean_edge_mbps=setup.edge_link.mean_mbps,
+        mean_cloud_mbps=setup.cloud_link.mean_mbps if setup.cloud_link else 0.0,
+    )
+
+
+def world_of(setup: Setup, setting: Setting) -> World:
+    profile = setting.profile
+    edge_share, cloud_share = np.random.default_rng(setup.seed).random(2) * setup.shift
+    cloud_rtt_ms = profile.cloud_link.rtt_ms if profile.cloud_link else 0.0
+    return World(
+        actions=setting.actions.copy(),  # a policy may change its own
+        edge_link=_link(setup.edge_link, edge_share, profile.edge_link.rtt_ms, EDGE_LINK_DRAW),
+        cloud_link=_link(setup.cloud_link or Trace.constant(0), cloud_share, cloud_rtt_ms, CLOUD_LINK_DRAW),
+        has_cloud=setup.cloud_link is not None,
+        fps=setup.fps,
+        key=key_of(setup.seed, WORLD_STREAM),
+        slowdown=np.ones(3),
+        jitter=(float(profile.jitter.device), float(profile.jitter.edge), float(profile.jitter.cloud)),
+        exponential_cloud=profile.exponential_cloud,
+        device_watts=float(profile.device_power.compute_watts),
+        edge_watts=float(profile.edge_power.compute_watts),
+        reading_bias=setup.reading_bias,
+        reading_sigma=setup.reading_sigma,
+        rescue=setup.rescue,
+        patience_ms=max(2 * profile.all_local_ms, 1000.0),
+        longest_transfer_ms=ENDLESS_MS if setup.rescue else PAPER_LONGEST_TRANSFER_MS,
+    )
+
+
+def in_plain_python(world: World) -> World:
+    """Outside a kernel, a field of a named tuple is read fifty times faster than one of a NumPy record."""
+    return world._replace(actions=[_PlainAction(*row) for row in world.actions.tolist()])  # type: ignore[arg-type]
+
+
+def _link(trace: Trace, start_share: float, rtt_ms: float, draw: int) -> Link:
+    return Link(trace.steps, float(start_share * trace.duration_s), float(rtt_ms), draw)
+
+
+def _with_rtt(profile: Profile, rtt_ms: float | None) -> Profile:
+    if rtt_ms is None:
+        return profile
+    links = {name: getattr(profile, name) for name in ("edge_link", "cloud_link")}
+    changed = {name: link.model_copy(update={"rtt_ms": rtt_ms}) for name, link in links.items() if link}
+    return profile.model_copy(update=changed)

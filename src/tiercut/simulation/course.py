@@ -1,0 +1,76 @@
+"""The course that a frame takes if the device waits for its answer, however long."""
+
+from typing import NamedTuple
+
+from tiercut.compiled import compilable
+from tiercut.policies.contract import Decision, Progress
+from tiercut.profiles.price import PROBE_SEND_MS, link_ms
+from tiercut.simulation.links import Transfer, part_ms, reading_mbps, send, sent_bits
+from tiercut.simulation.world import Pace, World
+
+
+class CloudTrip(NamedTuple):
+    """From the edge's first bit out until it holds the result."""
+
+    up: Transfer
+    down: Transfer
+    waited_ms: float  # the moment at which the answer came, or the edge gave up
+    gave_up: bool
+    done_ms: float
+
+
+class Course(NamedTuple):
+    """Moments, counted from the start of the frame."""
+
+    frame: int
+    pace: Pace
+    up: Transfer
+    arrived_ms: float  # at the edge
+    cloud: CloudTrip
+    down: Transfer
+    answer_ms: float
+
+
+@compilable
+def course_of(world: World, frame: int, pace: Pace, decision: Decision, start_ms: float) -> Course:
+    action, link = world.actions[decision.action], world.edge_link
+    packed_ms = start_ms + (action.device_ms + action.device_pack_ms) * pace.device
+    up = send(world, link, frame, packed_ms, action.edge_link_bits)
+    arrived_ms = packed_ms + up.takes_ms + action.edge_rtt_ms / 2
+    edge_done_ms = arrived_ms + (action.edge_unpack_ms + action.edge_ms + action.edge_pack_ms) * pace.edge
+    cloud = _cloud_trip(world, frame, pace, decision, edge_done_ms)
+    down = send(world, link, frame, cloud.done_ms + action.reply_handling_ms, action.reply_bits)
+    answer_ms = down.start_ms + down.takes_ms + action.edge_rtt_ms / 2
+    return Course(frame, pace, up, arrived_ms, cloud, down, answer_ms)
+
+
+@compilable
+def _cloud_trip(world: World, frame: int, pace: Pace, decision: Decision, start_ms: float) -> CloudTrip:
+    action, link = world.actions[decision.action], world.cloud_link
+    up = send(world, link, frame, start_ms, action.cloud_link_bits)
+    there_ms = action.cloud_unpack_ms * pace.cloud + action.cloud_ms * pace.cloud_blocks
+    reply_bits = action.reply_bits if action.uses_cloud else 0.0
+    down = send(world, link, frame, start_ms + up.takes_ms + action.cloud_rtt_ms + there_ms, reply_bits)
+    answer_ms = down.start_ms + down.takes_ms
+    give_up_ms = _edge_gives_up_ms(world, frame, up, max(decision.edge_take_back_ms, 0.0))
+    if answer_ms <= give_up_ms:
+        return CloudTrip(up, down, answer_ms, False, answer_ms)
+    return CloudTrip(up, down, give_up_ms, True, give_up_ms + action.edge_rescue_ms * pace.edge)
+
+
+@compilable
+def _edge_gives_up_ms(world: World, frame: int, up: Transfer, limit_ms: float) -> float:
+    reading_ms = world.cloud_link.rtt_ms + PROBE_SEND_MS
+    if limit_ms < world.longest_transfer_ms and reading_ms < min(limit_ms, up.takes_ms):
+        mbps = reading_mbps(world, world.cloud_link, frame, up, up.start_ms + reading_ms)
+        if link_ms(up.bits, mbps) > limit_ms:
+            return up.start_ms + reading_ms
+    return up.start_ms + limit_ms
+
+
+@compilable
+def progress_of(world: World, course: Course, at_ms: float) -> Progress:
+    link, up = world.edge_link, course.up
+    delivered_bits = sent_bits(world, link, course.frame, up, at_ms - link.rtt_ms)
+    mbps = reading_mbps(world, link, course.frame, up, at_ms)
+    return Progress(at_ms, part_ms(up.start_ms, at_ms, at_ms), delivered_bits, up.bits, mbps)

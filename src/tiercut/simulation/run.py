@@ -1,0 +1,109 @@
+"""One policy in one simulated world."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tiercut.errors import InputError
+from tiercut.policies.contract import Setting
+from tiercut.policies.registry import PolicyLike, make_policy
+from tiercut.policies.steps import Steps, is_compiled, start
+from tiercut.profiles.log import SIMULATED_LOG
+from tiercut.profiles.summary import Tally, means_of
+from tiercut.simulation.building import in_plain_python, setting_of, world_of
+from tiercut.simulation.loop import play_frames, play_frames_compiled
+from tiercut.simulation.oracle import Oracle
+from tiercut.simulation.scenario import Phase
+from tiercut.simulation.setup import Setup, make_setup
+
+MAX_LOGGED_FRAMES = 20_000_000  # 4.5 GB
+# Between batches the run reports its progress and can be interrupted.
+COMPILED_BATCH_FRAMES = 250_000
+PLAIN_BATCH_FRAMES = 2_000
+
+OnProgress = Callable[[int, int], None]
+
+
+class Run:
+    """A policy in a world. `play` plays its frames; the results are then in `summary`, `phases` and `log`."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        policy: PolicyLike,
+        log: bool = False,
+        window_frames: int | None = None,
+        setting: Setting | None = None,
+    ) -> None:
+        check_log_size(setup.total_frames * log)
+        self.setup = setup
+        self.setting = setting or setting_of(setup)
+        self.world = world_of(setup, self.setting)
+        self.policy: Steps = self._start(policy)
+        window_frames = window_frames or setup.total_frames
+        self.tally = Tally.empty(
+            len(setup.profile.cuts), -(-setup.total_frames // window_frames), window_frames
+        )
+        self.log = np.zeros(setup.total_frames * log, SIMULATED_LOG)
+        self.phases: list[dict[str, Any]] = []  # the means of each
+        self.frame = 0
+        self.seconds = 0.0
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self.tally.summary(self.seconds)
+
+    def play(self, on_progress: OnProgress | None = None) -> "Run":
+        for phase in self.setup.phases():
+            self.play_phase(phase, on_progress)
+        return self
+
+    def play_phase(self, phase: Phase, on_progress: OnProgress | None = None) -> None:
+        compiled, goal = is_compiled(self.policy), self.setup.goal_in(phase)
+        loop = play_frames_compiled if compiled else play_frames
+        world = self.world if compiled else in_plain_python(self.world)
+        world.slowdown[:] = phase.slowdown
+        if self.frame == 0:
+            loop(world, self.policy, goal, 0, 0, self.tally, self.log)  # compiling is no part of `seconds`
+        before, end = self.tally.sums(), self.frame + phase.frames
+        while self.frame < end:
+            stop = min(self.frame + (COMPILED_BATCH_FRAMES if compiled else PLAIN_BATCH_FRAMES), end)
+            started = time.perf_counter()
+            loop(world, self.policy, goal, self.frame, stop, self.tally, self.log)
+            self.frame, self.seconds = stop, self.seconds + time.perf_counter() - started
+            if on_progress:
+                on_progress(stop, self.setup.total_frames)
+        self.phases.append(
+            means_of({name: total - before[name] for name, total in self.tally.sums().items()})
+        )
+
+    def _start(self, policy: PolicyLike) -> Any:
+        if isinstance(policy, str) and policy.lower() == "oracle":
+            return Oracle(self.world)
+        return start(make_policy(policy), self.setting)
+
+    def __repr__(self) -> str:
+        shown = ("frames", "miss_rate", "device_j", "edge_j", "latency_ms_p50")
+        return f"<Run {', '.join(f'{name}={self.summary[name]:g}' for name in shown)}>"
+
+
+def check_log_size(frames: int) -> None:
+    if frames > MAX_LOGGED_FRAMES:
+        raise InputError(
+            f"A log or a report holds at most {MAX_LOGGED_FRAMES:,} frames, not {frames:,}. "
+            "Run fewer frames, or do without it."
+        )
+
+
+def simulate(
+    profile: Any = "yolov5n",
+    policy: PolicyLike = "adaptive",
+    *,
+    log: bool = False,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Run:
+    """Run one policy against traces. The options are the fields of `Setup`, such as `deadline_ms=500`."""
+    return Run(make_setup(profile, **options), policy, log).play(on_progress)

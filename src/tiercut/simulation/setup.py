@@ -1,0 +1,77 @@
+"""Everything about a simulated run but its policy."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tiercut.errors import InputError
+from tiercut.files.stored import describe
+from tiercut.policies.goal import FULL_BATTERY, Goal, Weights, make_goal
+from tiercut.profiles.built_in import load_profile
+from tiercut.profiles.profile import Profile
+from tiercut.simulation.scenario import Phase
+from tiercut.traces import Trace, read_link
+
+DEFAULT_FRAMES = 10_000
+MAX_FRAMES = 10**12
+MAX_SLOWDOWN = 1e6
+
+
+class Setup(BaseModel):
+    """The options of `simulate`, `compare`, `train_policy` and the Gymnasium environment."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True)
+
+    profile: Profile
+    edge_link: Trace
+    cloud_link: Trace | None
+    rtt_ms: Annotated[float, Field(ge=0, le=1e6)] | None = None  # of each link; default: the profile's
+    deadline_ms: float | None = None
+    miss_budget: float = 0.01
+    objective: Literal["energy", "latency"] | None = None
+    weights: Weights = FULL_BATTERY
+    scenario: tuple[Phase, ...] = ()
+    frames: Annotated[int, Field(gt=0, le=MAX_FRAMES)] | None = None  # default: the scenario's, or 10,000
+    fps: Annotated[float, Field(ge=1e-3, le=1e6)] = 1.0
+    seed: Annotated[int, Field(ge=0)] = 0
+    shift: bool = False  # each trace starts at a place that the seed picks
+    rescue: bool = True
+    min_device_cut: int = 0
+    reading_bias: Annotated[float, Field(gt=0)] = 1.0
+    reading_sigma: Annotated[float, Field(ge=0, le=10)] = 0.2
+
+    @property
+    def total_frames(self) -> int:
+        return self.frames or sum(phase.frames for phase in self.scenario) or DEFAULT_FRAMES
+
+    def goal_in(self, phase: Phase) -> Goal:
+        deadline_ms = self.deadline_ms if phase.deadline_ms is None else phase.deadline_ms
+        return make_goal(deadline_ms, self.miss_budget, self.objective, phase.weights or self.weights)
+
+    def phases(self) -> Iterator[Phase]:
+        """The scenario, cut short or with its last phase drawn out to fit the run's frames."""
+        left = self.total_frames
+        *earlier, last = self.scenario or (Phase(left),)
+        for phase in (*earlier, last._replace(frames=left)):
+            if left > 0:
+                yield phase._replace(frames=min(phase.frames, left))
+            left -= phase.frames
+
+
+def make_setup(
+    profile: Any = "yolov5n", edge_link: Any = "wifi", cloud_link: Any = "5g", **options: Any
+) -> Setup:
+    """Read and check what a user gave. The options are the fields of `Setup`."""
+    profile = load_profile(profile)
+    no_cloud = cloud_link is None or str(cloud_link).lower() == "none" or profile.cloud_link is None
+    links = {"edge_link": read_link(edge_link), "cloud_link": None if no_cloud else read_link(cloud_link)}
+    try:
+        setup = Setup(profile=profile, **links, **options)
+    except ValidationError as error:
+        raise InputError(f"Cannot simulate this: {describe(error)}.") from None
+    for phase in (Phase(1), *setup.scenario):
+        setup.goal_in(phase)
+        if phase.frames < 1 or not all(0 < factor <= MAX_SLOWDOWN for factor in phase.slowdown):
+            raise InputError(f"A phase needs at least one frame, and slowdowns above 0: {phase}.")
+    return setup

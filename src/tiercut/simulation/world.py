@@ -1,0 +1,68 @@
+"""The simulated world, and what chance does to each frame in it. Every policy meets the same draws."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiercut.compiled import compilable
+from tiercut.policies.draws import exponential, log_normal
+from tiercut.profiles.actions import Actions
+from tiercut.traces.kernels import Steps
+
+DEVICE, EDGE, CLOUD = range(3)
+
+# Where each of a frame's draws lies. A log-normal one takes two places.
+DRAWS_A_FRAME = 16
+JITTER_DRAW, CLOUD_TIME_DRAW, EDGE_LINK_DRAW, CLOUD_LINK_DRAW = 0, 6, 8, 12
+PROBE_DRAW, TRANSFER_DRAW = 0, 2  # after a link's
+
+
+class Link(NamedTuple):
+    steps: Steps
+    start_s: float  # where in its trace frame 0 begins
+    rtt_ms: float
+    draw: int
+
+
+class World(NamedTuple):
+    actions: Actions
+    edge_link: Link
+    cloud_link: Link
+    has_cloud: bool
+    fps: float
+    key: int
+    slowdown: NDArray[np.float64]  # of each tier, against the profile; a scenario changes it in place
+    jitter: tuple[float, float, float]
+    exponential_cloud: bool
+    device_watts: float  # while computing, where a profile prices that by time
+    edge_watts: float
+    reading_bias: float  # a short reading is the true rate times this, times a log-normal error
+    reading_sigma: float
+    rescue: bool
+    patience_ms: float  # when a frame without a deadline is taken back
+    longest_transfer_ms: float
+
+
+class Pace(NamedTuple):
+    """How many times longer than profiled each tier takes over one frame."""
+
+    device: float
+    edge: float
+    cloud: float
+    cloud_blocks: float
+
+
+@compilable
+def pace_of(world: World, frame: int) -> Pace:
+    cloud = _tier_pace(world, frame, CLOUD)
+    queue = (
+        exponential(world.key, frame * DRAWS_A_FRAME + CLOUD_TIME_DRAW) if world.exponential_cloud else 1.0
+    )
+    return Pace(_tier_pace(world, frame, DEVICE), _tier_pace(world, frame, EDGE), cloud, cloud * queue)
+
+
+@compilable
+def _tier_pace(world: World, frame: int, tier: int) -> float:
+    draw = frame * DRAWS_A_FRAME + JITTER_DRAW + 2 * tier
+    return float(world.slowdown[tier] * log_normal(world.key, draw, world.jitter[tier]))
