@@ -5,3 +5,5 @@ from .model import Model as Model
 from .work import Operation as Operation
 from .work import Work as Work
 from .work import measure_work as measure_work
+from .export import Manifest as Manifest
+from .export import export_blocks as export_blocks

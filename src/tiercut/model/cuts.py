@@ -1,18 +1,22 @@
 """The places where a model can be divided, and a choice among them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from tiercut.errors import InputError
 from tiercut.model.division import MAX_BLOCKS
-from tiercut.model.exactness import inexact_tensors
+from tiercut.model.exactness import Trial, inside_quantised_kernels, rounds_coarsely
 from tiercut.model.model import Model
 from tiercut.model.runtime import RuntimeOptions
 from tiercut.model.spread import choose_spread
 from tiercut.model.work import Work, measure_work
 
 RULES = ("spread", "single-tensor")
+TRIAL_ROUNDS = 3
+
+_Inner = dict[int, tuple[str, ...]]  # the tensors that cross, by the number of operations before them
 
 
 class Cut(NamedTuple):
@@ -45,20 +49,55 @@ def find_cuts(
         raise InputError(f"There is no rule {rule!r} for cuts. Choose from: {', '.join(RULES)}.")
     if not 0 <= count < MAX_BLOCKS:
         raise InputError(f"The number of inner cuts must be from 0 to {MAX_BLOCKS - 1}, not {count}.")
-    work = measure_work(model, feed, options)
+    work = _as_it_crosses(model, measure_work(model, feed, options))
     flops_before = [0, *accumulate(operation.flops for operation in work.operations)]
+
+    def choose(places: list[_Place]) -> _Inner:
+        chosen = _spread(places, flops_before, count) if rule == "spread" else _single(places)
+        return _crossing(model, work, {place.position for place in chosen})
+
     places = list(_places(model, work))
-    if rule == "spread":
-        shares = [(flops_before[at] + at) / (flops_before[-1] + len(work.operations)) for at, _, _ in places]
-        chosen = [places[index] for index in choose_spread(shares, [each.bytes for each in places], count)]
+    if rounds_coarsely(work):
+        inner = _choose_by_trial(choose, places, Trial(model, feed, options or RuntimeOptions()))
     else:
-        chosen = [place for place in places if place.tensor_count == 1]
-    inner = _crossing(model, work, {place.position for place in chosen})
+        inner = choose(places)
     tensors = [(0, model.input_names), *inner.items(), (len(work.operations), model.output_names)]
     return [
         Cut(names, sum(work.tensor_bytes[name] for name in names), flops_before[position] / 1e6)
         for position, names in tensors
     ]
+
+
+def _as_it_crosses(model: Model, work: Work) -> Work:
+    """Between blocks, float16 crosses as float32 (see `seams`)."""
+    ends = {*model.input_names, *model.output_names}
+    halves = [name for name, dtype in work.dtypes.items() if dtype == "float16" and name not in ends]
+    doubled = {name: 2 * work.tensor_bytes[name] for name in halves}
+    return work._replace(tensor_bytes=work.tensor_bytes | doubled)
+
+
+def _spread(places: list[_Place], flops_before: list[int], count: int) -> list[_Place]:
+    # Each node also counts as one operation, so that no two places have the same share.
+    total = flops_before[-1] + len(flops_before)
+    shares = [(flops_before[place.position] + place.position) / total for place in places]
+    return [places[index] for index in choose_spread(shares, [place.bytes for place in places], count)]
+
+
+def _single(places: list[_Place]) -> list[_Place]:
+    return [place for place in places if place.tensor_count == 1]
+
+
+def _choose_by_trial(choose: Callable[[list[_Place]], _Inner], places: list[_Place], trial: Trial) -> _Inner:
+    """Choose again without the cuts that change the answers."""
+    passes_alone = cache(lambda names: trial.passes([names]))
+    for _ in range(TRIAL_ROUNDS):
+        inner = choose(places)
+        if len(inner) < MAX_BLOCKS and trial.passes(list(inner.values())):
+            return inner
+        failed = {position for position, names in inner.items() if not passes_alone(names)}
+        places = [place for place in places if place.position not in failed]
+    kept = {position: names for position, names in inner.items() if position not in failed}
+    return kept if len(kept) >= MAX_BLOCKS or trial.passes(list(kept.values())) else {}
 
 
 def _sweep(model: Model, work: Work) -> Iterator[tuple[int, list[str], list[str]]]:
@@ -73,7 +112,7 @@ def _sweep(model: Model, work: Work) -> Iterator[tuple[int, list[str], list[str]
 
 def _places(model: Model, work: Work) -> Iterator[_Place]:
     """Every position that only tensors cross which a block can take, and take without changing the answer."""
-    allowed = work.dtypes.keys() - inexact_tensors(model, work)
+    allowed = work.dtypes.keys() - inside_quantised_kernels(work)
     size = count = barred = 0
     for position, started, ended in _sweep(model, work):
         for sign, names in ((1, started), (-1, ended)):
@@ -84,7 +123,7 @@ def _places(model: Model, work: Work) -> Iterator[_Place]:
             yield _Place(position, size, count)
 
 
-def _crossing(model: Model, work: Work, positions: set[int]) -> dict[int, tuple[str, ...]]:
+def _crossing(model: Model, work: Work, positions: set[int]) -> _Inner:
     alive: dict[str, None] = {}
     found = {}
     for position, started, ended in _sweep(model, work):

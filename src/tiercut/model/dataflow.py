@@ -2,13 +2,13 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from onnx import ModelProto, NodeProto
 
 from tiercut.errors import ModelError
-from tiercut.model.protos import nested_nodes, reads, weight_names
+from tiercut.model.protos import nested_nodes, reads, rename, weight_names
 
 _RANDOM = {
     "Bernoulli",
@@ -34,7 +34,8 @@ class Dataflow:
         weights = weight_names(graph)
         self.inputs = tuple(each.name for each in graph.input if each.name not in weights)
         self.outputs = tuple(dict.fromkeys(each.name for each in graph.output))
-        nodes = [Node(node, reads(node), tuple(filter(None, node.output))) for node in graph.node]
+        protos = _dequantised_late(graph.node, weights)
+        nodes = [Node(node, reads(node), tuple(filter(None, node.output))) for node in protos]
         self._set_nodes(_in_order(nodes, {*self.inputs, *weights}, label))
         if missing := set(self.outputs).difference(self.producer, self.inputs, weights):
             raise ModelError(f"In {label}, nothing makes the output {min(missing)!r}. Export it again.")
@@ -61,6 +62,32 @@ class Dataflow:
                 found.add(index)
                 names += self.nodes[index].reads
         return [self.nodes[index] for index in sorted(found)]
+
+
+def _dequantised_late(nodes: Sequence[NodeProto], weights: set[str]) -> Iterator[NodeProto]:
+    """Give each reader of a quantised tensor a DequantizeLinear of its own, as ONNX Runtime does.
+
+    What lives long, and so crosses cuts, is then the integer tensor.
+    """
+    makers = {
+        node.output[0]: node
+        for node in nodes
+        if node.op_type == "DequantizeLinear" and node.input and node.output and node.input[0] not in weights
+    }
+    for number, node in enumerate(nodes):
+        own = {name: f"{name}/tiercut.{number}" for name in node.input if name in makers}
+        for name in own:
+            yield _rewired(makers[name], own)
+        yield _rewired(node, own) if own else node
+
+
+def _rewired(node: NodeProto, names: dict[str, str]) -> NodeProto:
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    if not names.keys().isdisjoint(node.output):
+        copy.ClearField("name")  # names of nodes must be unique, or empty
+    rename([copy], names)
+    return copy
 
 
 def _in_order(nodes: list[Node], known: set[str], label: str) -> list[Node]:

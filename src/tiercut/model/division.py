@@ -9,6 +9,7 @@ from tiercut.errors import InputError, ModelError
 from tiercut.model.model import Model
 from tiercut.model.parts import declared_types, extract, infer_types
 from tiercut.model.runtime import RuntimeOptions
+from tiercut.model.seams import Seams
 
 MAX_BLOCKS = 256
 
@@ -22,10 +23,12 @@ class Division:
         self._check_names()
         self._check_blocks()
         inner = list(dict.fromkeys(name for cut in self.cuts[1:-1] for name in cut))
-        inferred = infer_types(model, inner, options) if inner else {}
+        inferred = infer_types(model, dict.fromkeys([*inner, *model.output_names]), options)
         if untyped := [name for name in inner if name not in inferred]:
             raise self._refusal(f"{untyped[0]!r} is not a tensor of numbers, so it cannot cross")
-        self._types = declared_types(model) | inferred
+        self._seams = Seams(model, inferred)
+        declared = {name: each for name, each in declared_types(model).items() if each.HasField("type")}
+        self.types = self._seams.types | declared | {name: self._seams.types[name] for name in inner}
 
     def check_range(self, start: int, stop: int) -> None:
         if not 0 <= start <= stop < len(self.cuts):
@@ -36,9 +39,10 @@ class Division:
     def part(self, start: int, stop: int) -> ModelProto:
         """The blocks between two cuts. Tensors that cross both cuts go around it, and are not its outputs."""
         given = self.cuts[start]
-        return extract(
-            self.model, given, [name for name in self.cuts[stop] if name not in given], self._types
-        )
+        wanted = [name for name in self.cuts[stop] if name not in given]
+        part = extract(self.model, given, wanted, self.types, self._seams.constants([*given, *wanted]))
+        self._seams.sew(part.graph)
+        return part
 
     def _check_names(self) -> None:
         cuts, model = self.cuts, self.model

@@ -16,11 +16,13 @@ from tiercut.model.weights import is_stub
 Types = dict[str, ValueInfoProto]
 
 
-def extract(model: Model, given: Sequence[str], wanted: Sequence[str], types: Types) -> ModelProto:
+def extract(
+    model: Model, given: Sequence[str], wanted: Sequence[str], types: Types, constants: Sequence[str] = ()
+) -> ModelProto:
     """The model that computes `wanted` from those of `given` that it needs. Its weights are stubs."""
     whole, known = model.proto.graph, set(given)
-    nodes = model.flow.needed(wanted, known)
-    read = set(wanted).union(*(node.reads for node in nodes))
+    nodes = model.flow.needed([*wanted, *constants], known)
+    read = set(wanted).union(constants, *(node.reads for node in nodes))
     inner = set().union(*(node.writes for node in nodes)).difference(wanted)
     graph = GraphProto(
         name=model.name,

@@ -38,6 +38,12 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
             yield from attribute.tensors
 
 
+def rename(nodes: Iterable[NodeProto], names: dict[str, str]) -> None:
+    for node in nested_nodes(nodes) if names else ():
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+
+
 def weight_names(graph: GraphProto) -> set[str]:
     return {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
 

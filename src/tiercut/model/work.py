@@ -34,6 +34,7 @@ class Work(NamedTuple):
     operations: list[Operation]
     tensor_bytes: dict[str, int]
     dtypes: dict[str, np.dtype[Any]]  # of the tensors that a block can take as its input
+    shapes: dict[str, Shape]
 
 
 def measure_work(model: Model, feed: Mapping[str, Any], options: RuntimeOptions | None = None) -> Work:
@@ -48,6 +49,7 @@ def measure_work(model: Model, feed: Mapping[str, Any], options: RuntimeOptions 
         [_operation(node, flow.varying, shapes) for node in flow.steps],
         {name: sizes.get(name, 0) for name in (*flow.inputs, *used, *flow.outputs)},
         {name: dtype for name, dtype in dtypes.items() if _fits(name, shapes[name], types)},
+        shapes,
     )
 
 

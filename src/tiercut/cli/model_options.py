@@ -1,0 +1,58 @@
+"""Options that the commands which load a model share."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tiercut.errors import InputError
+
+if TYPE_CHECKING:
+    from tiercut.model.runtime import RuntimeOptions
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+Providers = Annotated[
+    list[str] | None,
+    typer.Option("--provider", metavar="NAME", help="An execution provider, such as CUDAExecutionProvider."),
+]
+Threads = Annotated[int | None, typer.Option(help="Threads for one operator. By default, one a core.")]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="[NAME=]1x3x640x640", help="The size of an input with dynamic axes."),
+]
+Rule = Annotated[
+    str, typer.Option(help="`spread`: small cuts, spread over the work. `single-tensor`: all such.")
+]
+Count = Annotated[int, typer.Option(help="The most inner cuts that `spread` chooses.")]
+
+
+def runtime_options(providers: list[str] | None, threads: int | None) -> "RuntimeOptions":
+    from tiercut.model.runtime import RuntimeOptions
+
+    return RuntimeOptions(providers=providers or None, threads=threads)
+
+
+def made_up_feed(model: Path, options: "RuntimeOptions", shapes: list[str] | None) -> dict[str, Any]:
+    """Inputs of the sizes that `--shape` gives. Says which sizes it had to assume."""
+    from tiercut.cli.output import say
+    from tiercut.model.runtime import example_feed, open_session
+
+    session = open_session(model, options)
+    inputs = session.get_inputs()
+    given = dict(_parse_shape(text, [each.name for each in inputs]) for text in shapes or ())
+    feed = example_feed(session, given)
+    for each in inputs:
+        if each.name in feed.keys() - given.keys() and list(feed[each.name].shape) != each.shape:
+            size = "x".join(map(str, feed[each.name].shape))
+            say(f"{each.name} has dynamic axes. Assuming --shape {each.name}={size}")
+    return feed
+
+
+def _parse_shape(text: str, names: list[str]) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    if not re.fullmatch(r"[1-9][0-9]{0,9}([xX,][1-9][0-9]{0,9})*", sizes):
+        raise InputError(f"--shape {text}: write sizes above zero with an x between them, as in 1x3x640x640.")
+    if not name and len(names) != 1:
+        raise InputError(f"--shape {text}: write NAME={text}, where NAME is one of {', '.join(names)}.")
+    return name or names[0], [int(size) for size in re.split("[xX,]", sizes)]

@@ -1,0 +1,154 @@
+"""Blocks, or the parts of one split, as plain ONNX files with a manifest."""
+
+import hashlib
+import io
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from onnx import ModelProto, ValueInfoProto, helper
+
+from tiercut.errors import InputError
+from tiercut.files.disk import PathLike, replacing
+from tiercut.files.stored import Part, Stored
+from tiercut.model.cuts import Cut
+from tiercut.model.division import Division
+from tiercut.model.model import Model
+from tiercut.model.runtime import RuntimeOptions
+from tiercut.model.work import measure_work
+
+MANIFEST = "manifest.json"
+Tier = Literal["device", "edge", "cloud"]
+_TIERS: tuple[Tier, ...] = ("device", "edge", "cloud")
+
+
+class TensorEntry(Part):
+    name: str
+    type: str  # NumPy's name of a tensor's type, or "sequence", "map" or "optional"
+    shape: list[int | None] | None = None  # None stands for a dynamic axis
+
+
+class CutEntry(Part):
+    tensors: list[TensorEntry]
+    bytes: int
+    mflop_before: float
+
+
+class FileEntry(Part):
+    file: str
+    sha256: str
+    tier: Tier | None = None
+    start_cut: int
+    stop_cut: int
+    inputs: list[str]
+    outputs: list[str]
+
+
+class Manifest(Stored):
+    """Run `files` in order. Each reads its inputs from, and adds its outputs to, the tensors so far."""
+
+    kind: ClassVar[str] = "manifest"
+
+    model: str
+    model_hash: str
+    cuts: list[CutEntry]
+    files: list[FileEntry]
+
+
+def export_blocks(
+    model: Model,
+    feed: Mapping[str, Any],
+    cuts: Sequence[Cut],
+    folder: PathLike,
+    split: tuple[int, int] | None = None,
+    options: RuntimeOptions | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Manifest:
+    """Write a file for each block, or for each tier that `split` gives work, to a new or empty folder."""
+    ranges = _ranges(len(cuts) - 1, split)
+    division = Division(model, [cut.tensors for cut in cuts], options or RuntimeOptions())
+    _declare_ranks(division, measure_work(model, feed, options).shapes)
+    target, files = empty_folder(folder), []
+    for name, tier, start, stop in ranges:
+        files.append(_write(division, target / f"{name}.onnx", tier, start, stop))
+        if on_progress:
+            on_progress(len(files), len(ranges))
+    entries = [_cut_entry(cut, division) for cut in cuts]
+    manifest = Manifest(model=model.name, model_hash=model.hash, cuts=entries, files=[*filter(None, files)])
+    manifest.save(target / MANIFEST)
+    return manifest
+
+
+def empty_folder(folder: PathLike) -> Path:
+    """Files of another export must be neither lost nor mixed with these."""
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        if any(Path(folder).iterdir()):
+            raise InputError(f"The folder {folder} is not empty. Name a new or empty one.")
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    return Path(folder)
+
+
+def _ranges(count: int, split: tuple[int, int] | None) -> list[tuple[str, Tier | None, int, int]]:
+    if split is None:
+        return [(f"block-{index:03}", None, index, index + 1) for index in range(count)]
+    if not 0 <= split[0] <= split[1] <= count:
+        raise InputError(
+            f"A split I,J needs 0 <= I <= J <= {count} for these cuts, not {split[0]},{split[1]}."
+        )
+    return [(tier, tier, *ends) for tier, ends in zip(_TIERS, pairwise((0, *split, count)), strict=True)]
+
+
+def _declare_ranks(division: Division, shapes: Mapping[str, Sequence[int]]) -> None:
+    """ONNX Runtime does without them, but the standard requires a rank for each input and output."""
+    for name, value in division.types.items():
+        if (
+            name in shapes
+            and value.type.HasField("tensor_type")
+            and not value.type.tensor_type.HasField("shape")
+        ):
+            kind = value.type.tensor_type.elem_type
+            division.types[name] = helper.make_tensor_value_info(name, kind, [None] * len(shapes[name]))
+
+
+def _write(division: Division, path: Path, tier: Tier | None, start: int, stop: int) -> FileEntry | None:
+    part = division.part(start, stop)
+    if not part.graph.output:
+        return None
+    part.producer_name = "tiercut"
+    content = _as_one_message(division.model, part, overflow=path.with_suffix(".data"))
+    with replacing(path) as file:
+        file.write(content)
+    return FileEntry(
+        file=path.name,
+        sha256=hashlib.sha256(content).hexdigest(),
+        tier=tier,
+        start_cut=start,
+        stop_cut=stop,
+        inputs=[each.name for each in part.graph.input if each.name in division.cuts[start]],
+        outputs=[each.name for each in part.graph.output],
+    )
+
+
+def _as_one_message(model: Model, part: ModelProto, overflow: Path) -> bytes:
+    """Some runtimes have a parser of their own, which may not merge messages as protobuf does."""
+    pieces = io.BytesIO()
+    model.weights.write(part, pieces, overflow)
+    return bytes(ModelProto.FromString(pieces.getvalue()).SerializeToString())
+
+
+def _cut_entry(cut: Cut, division: Division) -> CutEntry:
+    tensors = [_tensor_entry(division.types[name]) for name in cut.tensors]
+    return CutEntry(tensors=tensors, bytes=cut.bytes, mflop_before=cut.mflop_before)
+
+
+def _tensor_entry(value: ValueInfoProto) -> TensorEntry:
+    kind = value.type.WhichOneof("value") or "unknown"
+    if kind != "tensor_type":
+        return TensorEntry(name=value.name, type=kind.removesuffix("_type"))
+    tensor = value.type.tensor_type
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name.replace("object", "string")
+    shape = [axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim]
+    return TensorEntry(name=value.name, type=dtype, shape=shape)
