@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from tiercut.files.disk import PathLike, replacing
 
 Rows = Iterable[Sequence[object]]
 
+BATCH_ROWS = 500
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -21,9 +23,9 @@ def writing_csv(path: PathLike, columns: Sequence[str]) -> Iterator[Callable[[Ro
     with replacing(path) as file:
 
         def append(rows: Rows) -> None:
-            text = io.StringIO()
-            csv.writer(text).writerows(map(_as_text, rows))
-            file.write(text.getvalue().encode(errors="backslashreplace"))
+            remaining = iter(rows)
+            while batch := list(itertools.islice(remaining, BATCH_ROWS)):
+                file.write(_formatted(batch))
 
         append([columns])
         yield append
@@ -32,6 +34,14 @@ def writing_csv(path: PathLike, columns: Sequence[str]) -> Iterator[Callable[[Ro
 def write_csv(path: PathLike, columns: Sequence[str], rows: Rows) -> None:
     with writing_csv(path, columns) as append:
         append(rows)
+
+
+def _formatted(rows: list[Sequence[object]]) -> bytes:
+    texts = {cell for cell in itertools.chain.from_iterable(rows) if isinstance(cell, str)}
+    has_formula = any(text.startswith(_FORMULA_STARTS) for text in texts)
+    lines = io.StringIO()
+    csv.writer(lines).writerows(map(_as_text, rows) if has_formula else rows)
+    return lines.getvalue().encode(errors="backslashreplace")
 
 
 def _as_text(row: Sequence[object]) -> list[object]:

@@ -23,6 +23,8 @@ def readings_of_dates(cells: "pd.Series[str]") -> list[Seconds]:
         return [_across_midnight(_parse("2000-01-01 " + cells.str.strip(), day_first=False))]
     if re.match(r"\d{4}", first):
         return [_parse(cells, day_first=False)]
+    if re.match(r"\d+\.\d+\.", first):  # with dots, nobody puts the month first
+        return [_parse(cells, day_first=True)]
     readings = [_parse(cells, day_first) for day_first in (False, True)]
     unread = [np.isnan(seconds).sum() for seconds in readings]
     best = [seconds for seconds, count in zip(readings, unread, strict=True) if count == min(unread)]

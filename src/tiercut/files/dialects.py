@@ -5,13 +5,14 @@ import itertools
 import re
 from typing import NamedTuple
 
-from tiercut.files.numerals import decimal_mark, is_number
+from tiercut.files.numerals import decimal_mark, is_missing, is_number
 
 SAMPLE_LINES = 300
 SAMPLE_CHARACTERS = 2_000_000
 SPACES, NO_SEPARATOR = " ", "\x1f"
-MISSING = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a")
 
+_FILLER = re.compile(r'[\s,;|"]*|sep=.')  # an empty row, or Excel's hint
+_DATE = re.compile(r"\d:\d\d|\d[-/.]\d+[-/.]\d")
 _DECIMAL_COMMA = re.compile(r"\s*(-?\d+)(,\d+)?\s*")
 _SPACED_CELL = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^)\]]*[)\]])?)')  # "Rate (Mbps)" is one cell
 Row = list[str]
@@ -25,10 +26,14 @@ class Dialect(NamedTuple):
     header: Row  # empty where there is none
     lines_above: int  # the first row of values
 
+    @property
+    def usual_decimal(self) -> str:
+        return "," if self.separator == ";" else "."
+
 
 def dialect_of(text: str) -> Dialect:
     numbered = enumerate(text[:SAMPLE_CHARACTERS].split("\n"))
-    filled = ((number, line) for number, line in numbered if line.strip(' \t,;|"'))
+    filled = ((number, line) for number, line in numbered if not _FILLER.fullmatch(line))
     lines = dict(itertools.islice(filled, SAMPLE_LINES))
     if not lines:
         return Dialect(NO_SEPARATOR, None, 0, "", [], 0)
@@ -42,8 +47,12 @@ def dialect_of(text: str) -> Dialect:
     return Dialect(separator, decimal, max(map(len, [header, *body])), title, header, first_line)
 
 
+def looks_like_date(cell: str) -> bool:
+    return bool(_DATE.search(cell))
+
+
 def _cells(line: str, separator: str) -> Row:
-    line = line.lstrip("# ")  # NumPy and gnuplot write their header as a comment
+    line = re.sub(r"^#(?![A-Z/0]+[!?]|N/A) *", "", line)  # a header may be a comment; #N/A is none
     if separator == SPACES:
         return [quoted or bare for quoted, bare in _SPACED_CELL.findall(line)]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
@@ -103,21 +112,33 @@ def _find_start(rows: dict[int, Row]) -> tuple[int | None, int]:
     above = [line for line in rows if line < first_clean]
     if headers := [line for line in above if _names_columns(rows[line], numeric, width)]:
         return headers[-1], headers[-1] + 1
-    return None, next((line for line in above if is_number(_cell(rows[line], numeric[0]))), first_clean)
+    first = first_clean
+    while _is_damaged_row(rows.get(first - 1, []), numeric):
+        first -= 1  # a damaged row is reported later, never passed over as a title
+    return None, first
 
 
 def _cell(row: Row, column: int) -> str:
     return row[column] if column < len(row) else ""
 
 
+def _present(row: Row, numeric: list[int]) -> Row:
+    return [_cell(row, column) for column in numeric if not is_missing(_cell(row, column))]
+
+
 def _holds_values(row: Row, numeric: list[int]) -> bool:
-    present = [_cell(row, column) for column in numeric if _cell(row, column).lower() not in MISSING]
+    present = _present(row, numeric)
     return 2 * sum(map(is_number, present)) > max(len(present), len(numeric) // 2)
 
 
+def _is_damaged_row(row: Row, numeric: list[int]) -> bool:
+    cells = filter(None, (_cell(row, column) for column in numeric))
+    return any(is_number(cell) or is_missing(cell) for cell in cells)
+
+
 def _names_columns(row: Row, numeric: list[int], width: int) -> bool:
-    names = [_cell(row, column) for column in numeric if _cell(row, column).lower() not in MISSING]
-    enough = len(names) >= max(len(numeric) - 1, min(width, 2, len(numeric))) or (
-        len(names) == 1 and not row[0]
-    )
-    return enough and not any(map(is_number, names)) and len(list(filter(None, row))) <= width + (width > 2)
+    """Text above the numbers, no wider than they are. Only an index column may lack a name."""
+    names = _present(row, numeric)
+    named_enough = len(names) >= max(len(numeric) - (not _cell(row, 0)), 1)
+    is_text = not any(map(is_number, names)) and not any(map(looks_like_date, row))
+    return named_enough and is_text and len(list(filter(None, row))) <= width

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 _SPACES = " '\u00a0\u202f\u2019"
+_MISSING = re.compile(r"-?|n/?a|nan|null|none|-?inf(inity)?|#n/a|#\S+[!?]", re.IGNORECASE)
 
 
 def _spelling(mark: str, groupers: str) -> re.Pattern[str]:
@@ -25,6 +26,11 @@ def marks_of(cell: str) -> set[str]:
 
 def is_number(cell: str) -> bool:
     return bool(marks_of(cell))
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell stands in for a number that is not there."""
+    return bool(_MISSING.fullmatch(cell.strip()))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

@@ -13,7 +13,7 @@ from tiercut.errors import InputError
 from tiercut.files.dates import readings_of_dates
 from tiercut.files.dialects import SPACES, Dialect, dialect_of
 from tiercut.files.disk import PathLike, read_text
-from tiercut.files.numerals import decimal_mark, is_number, to_number
+from tiercut.files.numerals import decimal_mark, is_missing, is_number, to_number
 
 MAX_MB = 1000
 MAX_COLUMNS = 1000
@@ -59,16 +59,21 @@ class Table:
         return bool(self._frame[column].isna().all())
 
     def holds_numbers(self, column: int) -> bool:
-        sample = self._frame[column].dropna().head(SAMPLE_ROWS)
-        return 2 * sum(is_number(str(value)) for value in sample) >= len(sample) > 0
+        cells = map(str, self._frame[column].dropna().head(SAMPLE_ROWS))
+        votes = [is_number(cell) for cell in cells if not is_missing(cell)]
+        return 2 * sum(votes) >= len(votes) > 0
 
     def numbers(self, column: int) -> NDArray[np.float64]:
         """NaN where a cell is empty or not a number."""
         cells = self._frame[column]
         if cells.dtype.kind in "iuf":
             return cells.to_numpy(np.float64, copy=True)
-        codes, distinct = cells.astype(str).factorize()
-        return np.append(self._spelt_numbers(pd.Series(distinct)), np.nan)[codes]
+        values = cells.to_numpy(object)  # pandas has parsed the stretches in which every cell was plain
+        parsed = np.fromiter((type(value) in (float, int) for value in values), bool, len(values))
+        codes, distinct = pd.factorize(values[~parsed])
+        numbers = np.where(parsed, values, np.nan).astype(np.float64)
+        numbers[~parsed] = np.append(self._spelt_numbers(pd.Series(distinct, dtype=str)), np.nan)[codes]
+        return numbers
 
     def seconds(self, column: int) -> NDArray[np.float64]:
         """Numbers as they are; dates and clock times as seconds since the earliest. NaN where unreadable."""
@@ -83,22 +88,23 @@ class Table:
         return reading
 
     def _spelt_numbers(self, cells: "pd.Series[str]") -> NDArray[np.float64]:
+        mark = self.dialect.decimal or self._mark_of(cells)
         numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, copy=True)
-        mark = self.dialect.decimal or self._mark_of(cells[np.isnan(numbers)].head(SAMPLE_ROWS).tolist())
         unread = np.isnan(numbers) | (mark == ",")
         numbers[unread] = [to_number(cell, mark) for cell in cells[unread]]
         return numbers
 
-    def _mark_of(self, cells: list[str]) -> str:
+    def _mark_of(self, cells: "pd.Series[str]") -> str:
         """For a file whose first lines did not show it."""
-        mark = decimal_mark(cells) or ("," if self.dialect.separator == ";" else None)
-        doubtful = [cell for cell in cells if "," in cell and is_number(cell)]
-        if doubtful and not mark:
+        marked = list(filter(is_number, cells[cells.str.contains("[.,]")].head(SAMPLE_ROWS)))
+        if mark := decimal_mark(marked):
+            return mark
+        if doubtful := [cell for cell in marked if self.dialect.usual_decimal not in cell]:
             raise InputError(
-                f"{self.source}: the comma in {doubtful[0]!r} could mark decimals or thousands. "
-                "Save the numbers with a decimal point and no thousands separator."
+                f"{self.source}: the mark in {doubtful[0]!r} could stand before decimals or thousands. "
+                "Save the table with commas between cells, decimal points and no thousands separator."
             )
-        return mark if mark and doubtful else "."
+        return self.dialect.usual_decimal
 
 
 def read_table(path: PathLike) -> Table:
@@ -108,40 +114,44 @@ def read_table(path: PathLike) -> Table:
 def parse_table(text: str, source: PathLike) -> Table:
     if "\0" in text:
         raise InputError(f"{source} is not UTF-8 text: it holds zero bytes. Save it as CSV in UTF-8.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     try:
         dialect = dialect_of(text)
-        if dialect.width > MAX_COLUMNS:
-            raise InputError(f"{source} has {dialect.width:,} columns; the limit is {MAX_COLUMNS:,}.")
-        table = Table(source, _frame(text, dialect), dialect)
-    except (csv.Error, pd.errors.ParserError) as error:
-        cause = str(error).rpartition("C error: ")[2].strip()
-        raise InputError(f"{source} cannot be read as a table: {cause}.") from None
+    except csv.Error as error:
+        raise InputError(f"{source} cannot be read as a table: {error}.") from None
+    if dialect.width > MAX_COLUMNS:
+        raise InputError(f"{source} has {dialect.width:,} columns; the limit is {MAX_COLUMNS:,}.")
+    table = Table(source, _frame(text, dialect, source), dialect)
     _check_rows(table)
     return table
 
 
-def _frame(text: str, dialect: Dialect) -> pd.DataFrame:
-    """Indexed by line, so that messages can name one."""
-    *_, body = text.split("\n", dialect.lines_above)
-    if not dialect.width or text.count("\n", 0, len(text) - len(body)) < dialect.lines_above:
-        return pd.DataFrame()
-    if "# " in body:
-        body = re.sub(r"(?m)^# .*", "", body)
-    with warnings.catch_warnings(action="ignore"):  # of columns with mixed types, which `numbers` expects
-        frame = pd.read_csv(
-            io.BytesIO(("\n" * dialect.lines_above + body).encode()),
-            sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
-            decimal=dialect.decimal or ".",
-            names=range(dialect.width),
-            skiprows=dialect.lines_above,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-            keep_default_na=False,
-            na_values=["", "\t", "NA", "N/A", "n/a", "NaN", "nan", "null", "-"],
-        )
+def _frame(text: str, dialect: Dialect, source: PathLike) -> pd.DataFrame:
+    """Indexed by line from the first row of values, so that messages can name one."""
+    file = io.BytesIO((re.sub(r"(?m)^# .*", "", text) if "#" in text else text).encode())
+    for _ in range(dialect.lines_above):
+        file.readline()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of columns with mixed types, which `numbers` expects
+            frame = _read_csv(file, dialect)
+    except pd.errors.ParserError as error:
+        cause = str(error).rpartition("C error: ")[2].strip()
+        cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + dialect.lines_above), cause)
+        raise InputError(f"{source} cannot be read as a table: {cause}.") from None
     return frame.dropna(how="all")
+
+
+def _read_csv(file: io.BytesIO, dialect: Dialect) -> pd.DataFrame:
+    return pd.read_csv(
+        file,
+        sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
+        decimal=dialect.decimal or dialect.usual_decimal,
+        names=range(max(dialect.width, 1)),
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        keep_default_na=False,
+        na_values=["", "\t"],
+    )
 
 
 def _check_rows(table: Table) -> None:

@@ -5,12 +5,15 @@ import re
 import numpy as np
 
 from tiercut.errors import InputError
+from tiercut.files.dates import DAY_S
+from tiercut.files.dialects import looks_like_date
 from tiercut.files.tables import Table
 from tiercut.traces.options import Source
 from tiercut.traces.steps import Floats
 from tiercut.traces.units import mbps_per, mbps_per_unit_in, seconds_per_unit_in, words_of
 
 COLUMNS_SHOWN = 12
+SPREADSHEET_DAYS = (36_526, 54_789)  # the years 2000 to 2050
 _RATE = re.compile(
     r"throughput|goodput|bit.?rate|bandwidth|capacity|tput|^(up|down)(link|load)$", re.IGNORECASE
 )
@@ -67,7 +70,7 @@ def time_column(table: Table, rates: int) -> int | None:
         return None
     first = others[0]
     if not table.holds_numbers(first):
-        return first if re.search(r"\d:\d\d|\d[-/.]\d+[-/.]\d", table.cell(0, first)) else None
+        return first if looks_like_date(table.cell(0, first)) else None
     if not table.dialect.header:
         return first
     is_rate = mbps_per_unit_in(table.columns[first]) or _RATE.search(table.columns[first])
@@ -76,15 +79,27 @@ def time_column(table: Table, rates: int) -> int | None:
 
 def times_s(table: Table, column: int) -> Floats:
     times = table.seconds(column)
-    if not table.holds_numbers(column):
+    known = times[np.isfinite(times)]
+    if len(known) < 2 or not table.holds_numbers(column):
         return times
-    start = times[np.argmax(np.isfinite(times))]
-    return (times - start) * (seconds_per_unit_in(table.columns[column]) or _unix_unit_s(start))
+    unit_s = seconds_per_unit_in(table.columns[column]) or _unit_by_size_s(known, table)
+    times -= known[0]
+    times *= unit_s
+    return times.round(2) if unit_s == DAY_S else times  # a day number has few digits left for seconds
 
 
-def _unix_unit_s(start: float) -> float:
-    """Unix times show their unit by their size. Any other number is seconds."""
-    return next((unit_s for unit_s in (1e-3, 1e-6, 1e-9) if 5e8 < start * unit_s < 5e9), 1.0)
+def _unit_by_size_s(times: Floats, table: Table) -> float:
+    """Unix times and a spreadsheet's day numbers show their unit by their size. Other numbers are seconds."""
+    if SPREADSHEET_DAYS[0] < times[0] < SPREADSHEET_DAYS[1]:
+        step = (times[-1] - times[0]) / (len(times) - 1)
+        if 0 < step < 1e-3:
+            return DAY_S
+        if 0 < step < 0.05:
+            raise InputError(
+                f"{table.source}: times such as {times[0]} could be seconds or a spreadsheet's days. "
+                "Name the column time_s or time_days."
+            )
+    return next((unit_s for unit_s in (1e-3, 1e-6, 1e-9) if 5e8 < times[0] * unit_s < 5e9), 1.0)
 
 
 def _filled(table: Table) -> list[int]:

@@ -51,9 +51,7 @@ def trace_of_packets(table: Table, source: Source) -> Trace:
 def _packets_ms(table: Table, source: Source) -> Floats:
     packets_ms = table.numbers(0)
     good = np.isfinite(packets_ms) & (packets_ms >= 0)
-    if not good.all():
-        row = int(good.argmin())
-        source.rows_to_keep(good, f"{table.place(row)}: {table.cell(row, 0)[:40]!r} is not a packet's time.")
+    source.check_rows(table, good, lambda row: f"{table.cell(row, 0)[:40]!r} is not a packet's time")
     backwards = np.flatnonzero(np.diff(packets_ms[good]) < 0)
     if len(backwards):
         place = table.place(np.flatnonzero(good)[backwards[0] + 1])

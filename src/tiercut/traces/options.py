@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
+from tiercut.files.tables import Table
 from tiercut.traces.trace import check_period
 from tiercut.traces.units import mbps_per
 
@@ -47,17 +49,18 @@ class Source:
             f"{problem} {remedy}, and use the file that this writes:\n  {self._command(options)}"
         )
 
-    def rows_to_keep(self, good: NDArray[np.bool_], first_problem: str) -> NDArray[np.bool_]:
-        """For rows of which some are bad: refuse them, or drop and count them."""
+    def check_rows(self, table: Table, good: NDArray[np.bool_], cause: Callable[[int], str]) -> None:
+        """Refuse a table with bad rows, or count them if they may be dropped."""
+        if good.all():
+            return
+        first = int(good.argmin())
+        problem = f"{table.place(first)}: {cause(first)}."
         count = f"{np.count_nonzero(~good):,} of {len(good):,} rows"
         if not good.any():
-            raise InputError(f"{first_problem} No row is usable.")
+            raise InputError(f"{problem} No row is usable.")
         if not self.skip_bad_rows:
-            raise self.unsettled(
-                first_problem, f"Correct it, or drop the bad rows ({count})", skip_bad_rows=True
-            )
+            raise self.unsettled(problem, f"Correct it, or drop the bad rows ({count})", skip_bad_rows=True)
         logging.getLogger("tiercut").warning("%s: dropped %s as bad.", self.path, count)
-        return good
 
     def _command(self, options: dict[str, Any]) -> str:
         words = ["tiercut", "trace", str(self.path)]

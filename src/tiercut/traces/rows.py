@@ -15,15 +15,25 @@ from tiercut.traces.trace import MAX_MBPS, Trace, last_step_s
 def trace_of_table(table: Table, source: Source) -> Trace:
     rates = columns.rate_column(table, source)
     mbps = table.numbers(rates) * columns.mbps_per_cell(table, rates, source)
+    good = (mbps >= 0) & (mbps <= MAX_MBPS)
     times = columns.time_column(table, rates) if source.period_s is None else None
     if times is None:
         _say_if_times_are_assumed(table, source)
-        rows = _good_rows(table, source, rates, mbps)
-        return Trace.from_samples(mbps[rows], source.period_s or 1.0, source.name)
+        source.check_rows(table, good, lambda row: _wrong_with_rate(table.cell(row, rates), mbps[row]))
+        return Trace.from_samples(mbps[good], source.period_s or 1.0, source.name)
     starts_s = _read_times(table, source, times, rates)
-    rows = _good_rows(table, source, rates, mbps, (times, starts_s))
-    _check_order(table, source, (times, rates), starts_s[rows], rows)
-    return Trace(_step_edges(starts_s[rows]), mbps[rows], source.name)
+
+    def cause(row: int) -> str:
+        if np.isfinite(starts_s[row]):
+            return _wrong_with_rate(table.cell(row, rates), mbps[row])
+        return f"{table.cell(row, times)[:40]!r} is not a time"
+
+    good &= np.isfinite(starts_s)
+    source.check_rows(table, good, cause)
+    kept_s = starts_s[good]
+    if problem := _disorder(table, times, kept_s, good):
+        raise _without_times(source, problem, rates)
+    return Trace(_step_edges(kept_s), mbps[good], source.name)
 
 
 def _say_if_times_are_assumed(table: Table, source: Source) -> None:
@@ -46,50 +56,31 @@ def _without_times(source: Source, problem: str, rates: int) -> InputError:
     return source.unsettled(problem, remedy, period_s=1, column=source.column or rates + 1)
 
 
-def _good_rows(
-    table: Table, source: Source, rates: int, mbps: Floats, times: tuple[int, Floats] | None = None
-) -> np.ndarray:
-    good_rate = (mbps >= 0) & (mbps <= MAX_MBPS)
-    good = good_rate if times is None else good_rate & np.isfinite(times[1])
-    if not good.all():
-        row = int(good.argmin())
-        if times is not None and good_rate[row]:
-            cause = f"{table.cell(row, times[0])!r} is not a time"
-        else:
-            cause = _wrong_with_rate(table.cell(row, rates), mbps[row])
-        good = source.rows_to_keep(good, f"{table.place(row)}: {cause}.")
-    return np.flatnonzero(good)
-
-
 def _wrong_with_rate(cell: str, mbps: float) -> str:
-    if np.isnan(mbps):
+    if not np.isfinite(mbps):
         return f"the rate {cell[:40]!r} is not a number" if cell else "the rate is missing"
-    return (
-        f"the rate {cell} is negative"
-        if mbps < 0
-        else f"the rate {cell} is over {MAX_MBPS:,.0f} Mbit/s (wrong --unit?)"
-    )
+    if mbps < 0:
+        return f"the rate {cell} is negative"
+    return f"the rate {cell} is over {MAX_MBPS:,.0f} Mbit/s, so its --unit may be another"
 
 
-def _check_order(
-    table: Table, source: Source, used: tuple[int, int], starts_s: Floats, rows: np.ndarray
-) -> None:
-    times, rates = used
-    backwards = np.flatnonzero(starts_s[1:] < starts_s[:-1])
-    if len(backwards):
-        before, row = rows[backwards[0] : backwards[0] + 2]
-        problem = f"{table.place(row)}: time runs backwards, from {table.cell(before, times)} to {table.cell(row, times)}."
-        if table.dialect.separator == "," and not table.dialect.header and not table.dialect.decimal:
-            problem += " If each line is one rate with a decimal comma, put a line that says Mbps above them."
-        raise _without_times(source, problem, rates)
-    if len(rows) > 1 and starts_s[0] == starts_s[-1]:
-        raise _without_times(source, f"{source.path}: every row has the same time.", rates)
+def _disorder(table: Table, times: int, kept_s: Floats, good: np.ndarray) -> str | None:
+    backwards = np.flatnonzero(kept_s[1:] < kept_s[:-1])
+    if not len(backwards):
+        stands_still = len(kept_s) > 1 and kept_s[0] == kept_s[-1]
+        return f"{table.source}: every row has the same time." if stands_still else None
+    before, row = np.flatnonzero(good)[backwards[0] : backwards[0] + 2]
+    problem = f"time runs backwards, from {table.cell(before, times)} to {table.cell(row, times)}."
+    if table.dialect.separator == "," and not table.dialect.header and not table.dialect.decimal:
+        problem += " If each line is one rate with a decimal comma, put a line that says Mbps above them."
+    return f"{table.place(row)}: {problem}"
 
 
 def _step_edges(starts_s: Floats) -> Floats:
     """Rows with the same time, as a coarse clock gives, share the span until the next time equally."""
-    firsts = np.flatnonzero(np.diff(starts_s, prepend=-np.inf))
-    edges_s = np.append(starts_s[firsts], starts_s[-1] + last_step_s(starts_s[firsts]))
-    if len(firsts) == len(starts_s):
+    is_new = np.append(True, starts_s[1:] > starts_s[:-1])
+    distinct_s = starts_s if is_new.all() else starts_s[is_new]
+    edges_s = np.append(distinct_s, distinct_s[-1] + last_step_s(distinct_s))
+    if is_new.all():
         return edges_s
-    return np.interp(np.arange(len(starts_s) + 1), np.append(firsts, len(starts_s)), edges_s)
+    return np.interp(np.arange(len(starts_s) + 1), np.flatnonzero(np.append(is_new, True)), edges_s)

@@ -13,6 +13,7 @@ from tiercut.traces.steps import BITS_PER_MEGABIT, Floats, Steps, bits_between, 
 MAX_MBPS = 1e7
 MIN_PERIOD_S, MAX_DURATION_S = 1e-6, 1e10
 BATCH_ROWS = 100_000
+RECENT_STEPS = 100
 
 
 class Trace:
@@ -98,7 +99,7 @@ def check_period(period_s: float) -> None:
 
 def last_step_s(starts_s: Floats) -> float:
     """No row ends a file's last row. It lasts as long as the row before it, unless that was a long one."""
-    steps_s = np.diff(starts_s)
+    steps_s = np.diff(starts_s[-RECENT_STEPS:])
     return float(min(steps_s[-1], np.median(steps_s))) if len(steps_s) else 1.0
 
 
@@ -107,7 +108,7 @@ def _rows_that_imply_the_end(trace: Trace) -> tuple[Floats, Floats]:
     starts_s, steps_s = trace.times_s[:-1], np.diff(trace.times_s)
     if np.isclose(last_step_s(starts_s), steps_s[-1], rtol=1e-7, atol=0):
         return starts_s, trace.mbps
-    short_s = min(np.median(steps_s), steps_s[-1]) / 4
+    short_s = steps_s[-RECENT_STEPS:].min() / 4
     closing_s = trace.duration_s - short_s * np.array([2, 1])
     return np.append(starts_s, closing_s), np.append(trace.mbps, trace.mbps[[-1, -1]])
 

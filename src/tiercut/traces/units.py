@@ -15,6 +15,7 @@ _TIME_UNITS = {
     1.0: re.compile(r"s|sec(ond)?s?"),
     60.0: re.compile(r"min(ute)?s?"),
     3600.0: re.compile(r"h|hrs?|hours?"),
+    86_400.0: re.compile(r"days"),
 }
 
 
