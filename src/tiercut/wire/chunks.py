@@ -16,7 +16,7 @@ SAMPLE_RUNS, SAMPLE_RUN_BYTES = 8, 512
 
 # Tensors gain from zstd's Huffman stage and from runs. Short matches only get in its way.
 _PARAMETERS = zstandard.ZstdCompressionParameters(
-    window_log=17, hash_log=8, chain_log=6, search_log=1, min_match=7, strategy=zstandard.STRATEGY_FAST
+    window_log=17, hash_log=6, chain_log=6, search_log=1, min_match=7, strategy=zstandard.STRATEGY_FAST
 )
 
 

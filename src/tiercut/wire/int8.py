@@ -1,7 +1,6 @@
-"""Floats rounded to one byte, with a step for each channel. Zero stays zero, and is the byte 0."""
+"""Floats rounded to a signed byte, with a step for each channel. Zero stays zero."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,70 +8,51 @@ from tiercut.wire.chunks import pack_chunk, unpack_chunk
 from tiercut.wire.reader import Array, Pieces, Reader, malformed
 from tiercut.wire.words import pack_words, unpack_words
 
-STEPS = 254  # one fewer than a byte has, as both ends of a range round outwards
+LEVELS = 127
 MIN_VALUES_PER_CHANNEL = 16
+DROPPED_STEP_BITS = 20  # leaves three bits of mantissa: small tensors have many channels, and so many steps
 SINGLE = np.finfo(np.float32)
-
-
-class _Ranges(NamedTuple):
-    axis: int  # the rank itself means a single channel
-    low: Array
-    high: Array
 
 
 def pack_int8(array: Array, link_mbps: float) -> Pieces | None:
     """None for NaN, and for magnitudes at which a step would overflow or vanish."""
-    largest = max(-float(array.min()), float(array.max()))
-    if not 1e-30 < largest < min(float(np.finfo(array.dtype).max), float(SINGLE.max)) / 4:
+    magnitudes = np.abs(array)
+    if not 1e-30 < float(magnitudes.max()) < min(float(np.finfo(array.dtype).max), float(SINGLE.max)) / 2:
         return None
-    values = array.astype(np.float32, copy=False)
-    axis, low, high = min((_ranges(values, axis) for axis in _channel_axes(values.shape)), key=_mean_range)
-    short_steps = _round_up_to_16_bits(np.maximum((high - low) / STEPS, SINGLE.smallest_normal))
-    steps = _widen(short_steps)
-    zero_points = np.ceil(-low / steps).astype(np.uint8)
-    levels = values.reshape(_around(values.shape, axis)) / steps[:, None]
-    codes = np.rint(levels, out=levels).astype(np.int16).astype(np.uint8)
-    channels = [*pack_chunk(short_steps, link_mbps), *pack_chunk(zero_points, link_mbps)]
-    return [bytes([axis]), *channels, *pack_words(codes, link_mbps)]
+    peaks = {axis: _by_channel(magnitudes, axis).max(axis=(0, 2)) for axis in _channel_axes(array.shape)}
+    axis = min(peaks, key=lambda axis: peaks[axis].mean(dtype=np.float64))
+    short_steps = _shortened(peaks[axis].astype(np.float32) / LEVELS)
+    levels = _by_channel(array, axis) / _widened(short_steps)[:, None]
+    codes = np.rint(levels, out=levels).astype(np.int8)
+    return [bytes([axis]), *pack_chunk(short_steps, link_mbps), *pack_words(codes, link_mbps)]
 
 
 def unpack_int8(reader: Reader, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     (axis,) = reader.fields("B")
     if axis > len(shape):
         raise malformed(f"the shape {shape} has no axis {axis}")
-    grouped = _around(shape, axis)
-    steps = _widen(unpack_chunk(reader, grouped[1], np.uint16))[:, None]
-    zero_points = unpack_chunk(reader, grouped[1])[:, None]
-    codes = unpack_words(reader, math.prod(shape), np.dtype(np.uint8)).reshape(grouped)
+    steps = _widened(unpack_chunk(reader, math.prod(shape[axis : axis + 1]), np.uint16))
+    codes = unpack_words(reader, math.prod(shape), np.dtype(np.int8)).reshape(shape)
     with np.errstate(all="ignore"):  # a sender may name any step
-        values = np.subtract(codes + zero_points, zero_points, dtype=np.float32)
-        values *= steps
-        return values.astype(dtype, copy=False)
+        return (_by_channel(codes, axis) * steps[:, None]).astype(dtype, copy=False)
 
 
 def _channel_axes(shape: tuple[int, ...]) -> list[int]:
-    """Convolutions keep their channels in axis 1, and transformers in the last."""
+    """Convolutions keep their channels in axis 1, transformers in the last. The rank means a single one."""
     axes = sorted({1, len(shape) - 1}) if len(shape) > 1 else []
     return [axis for axis in axes if math.prod(shape) >= shape[axis] * MIN_VALUES_PER_CHANNEL] or [len(shape)]
 
 
-def _around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
-    return math.prod(shape[:axis]), math.prod(shape[axis : axis + 1]), math.prod(shape[axis + 1 :])
+def _by_channel(array: Array, axis: int) -> Array:
+    return array.reshape(math.prod(array.shape[:axis]), -1, math.prod(array.shape[axis + 1 :]))
 
 
-def _ranges(values: Array, axis: int) -> _Ranges:
-    grouped = values.reshape(_around(values.shape, axis))
-    return _Ranges(axis, grouped.min(axis=(0, 2), initial=0), grouped.max(axis=(0, 2), initial=0))
+def _shortened(steps: Array) -> Array:
+    """The upper half of each float32, rounded up so that the largest value still fits."""
+    bits = np.maximum(steps, SINGLE.smallest_normal).view(np.uint32)
+    rounded = (bits + (1 << DROPPED_STEP_BITS) - 1) >> DROPPED_STEP_BITS
+    return (rounded << (DROPPED_STEP_BITS - 16)).astype(np.uint16)
 
 
-def _mean_range(ranges: _Ranges) -> float:
-    return float(np.mean(ranges.high - ranges.low, dtype=np.float64))
-
-
-def _round_up_to_16_bits(steps: Array) -> Array:
-    """The upper half of a float32 is precise enough for a step, and small tensors have many channels."""
-    return ((steps.view(np.uint32) + 0xFFFF) >> 16).astype(np.uint16)
-
-
-def _widen(short_steps: Array) -> Array:
+def _widened(short_steps: Array) -> Array:
     return (short_steps.astype(np.uint32) << 16).view(np.float32)

@@ -9,7 +9,7 @@ from tiercut.wire.chunks import pack_chunk, unpack_chunk
 from tiercut.wire.images import Layout, from_planar, layout_of, read_layout, to_planar
 from tiercut.wire.reader import Array, Pieces, Reader, malformed, sized
 
-QUALITY = 90
+QUALITY = 95
 MODES = {1: "L", 3: "RGB"}
 MIN_SIDE, MAX_SIDE = 32, 65_000
 MAX_MAGNITUDE = 60_000  # within half precision too
@@ -40,7 +40,7 @@ def _is_photo(planar: Array, layout: Layout) -> bool:
     _, channels, *sides = planar.shape
     is_label_map = planar.dtype == np.uint8 and channels == 1  # or may be, and labels must not blur
     has_channels = layout in (Layout.CHANNELS_FIRST, Layout.CHANNELS_LAST) and channels in MODES
-    return has_channels and not is_label_map and MIN_SIDE <= min(sides) and max(sides) <= MAX_SIDE
+    return has_channels and not is_label_map and min(sides) >= MIN_SIDE and max(sides) <= MAX_SIDE
 
 
 def _spread_over_a_byte(planar: Array) -> tuple[Array, Array, Array]:

@@ -48,7 +48,7 @@ def encode(
 
 
 def decode(payload: bytes, max_bytes: int = MAX_UNPACKED_BYTES) -> dict[str, Array]:
-    """Unpack what `encode` made, into arrays of the caller's own. Sizes are checked before any is allocated."""
+    """Unpack what `encode` made, into new arrays. All sizes are checked before any is allocated."""
     reader = Reader(memoryview(payload).toreadonly(), Allowance(max_bytes))
     version, count = reader.fields("<BH")
     if version != FORMAT:

@@ -66,7 +66,8 @@ def _follows_previous(channel: int) -> bool:
 @compilable
 def _predict(left: int, above: int, corner: int) -> int:
     """The median edge detector of JPEG-LS: the gradient's guess, kept between the two neighbours."""
-    return min(max(left + (above - corner), min(left, above)), max(left, above))
+    # Written so that as little as possible waits for `left`, the pixel that was just decoded.
+    return left + above - min(max(left, min(above, corner)), max(above, corner))
 
 
 @kernel

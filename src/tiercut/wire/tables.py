@@ -30,20 +30,21 @@ def pack_table(array: Array, link_mbps: float) -> Pieces | None:
         table = _tabulate(words, channel, array.dtype, codes)
         if table is None:
             return None
-        pieces += [bytes([len(table) - 1]), *pack_chunk(table, link_mbps)]
+        pieces += [bytes([len(table) - 1]), *pack_chunk(_differences(table), link_mbps)]
     return pieces + pack_pixels(codes.reshape(planar.shape), link_mbps)
 
 
 def unpack_table(reader: Reader, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     layout, planar = read_layout(reader, shape)
+    word = np.dtype(f"u{dtype.itemsize}")
     tables = np.zeros((planar[1], TABLE_SIZE), np.uint32)
     for table in tables:
         size = reader.fields("B")[0] + 1
-        table[:size] = unpack_chunk(reader, size, np.dtype(f"u{dtype.itemsize}"))
+        table[:size] = unpack_chunk(reader, size, word).cumsum(dtype=word)
     codes = _by_channel(unpack_pixels(reader, planar))
     words = np.empty(codes.shape, np.uint32)
     _look_up(tables, codes, words)
-    return from_planar(words.astype(f"u{dtype.itemsize}", copy=False).view(dtype).reshape(planar), layout)
+    return from_planar(words.astype(word, copy=False).view(dtype).reshape(planar), layout)
 
 
 def _by_channel(planar: Array) -> Array:
@@ -51,7 +52,7 @@ def _by_channel(planar: Array) -> Array:
 
 
 def _tabulate(words: Array, channel: int, dtype: np.dtype, codes: Array) -> Array | None:
-    """Fill in a channel's codes. Its table is sorted, so that codes rise with brightness and can be predicted."""
+    """Fill in a channel's codes. Its table is sorted, so that codes rise with brightness."""
     seen = np.empty(TABLE_SIZE, np.uint32)
     count = _number_values(words, channel, seen, codes)
     if count > TABLE_SIZE:
@@ -60,6 +61,12 @@ def _tabulate(words: Array, channel: int, dtype: np.dtype, codes: Array) -> Arra
     order = values.argsort()
     _renumber(order, channel, codes)
     return values[order]
+
+
+def _differences(table: Array) -> Array:
+    """Evenly spaced values have evenly spaced bit patterns, so that these repeat."""
+    words = table.view(f"u{table.itemsize}")
+    return np.concatenate([words[:1], words[1:] - words[:-1]])
 
 
 @compilable
