@@ -1,24 +1,64 @@
 """Policies by name."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeAlias
 
+from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
-from tiercut.plugins import make
+from tiercut.plugins import make, names_own_code
+from tiercut.policies.agents.recipes import AGENTS
 from tiercut.policies.contract import Policy, Recipe
 from tiercut.policies.fixed import Fixed, Local
 from tiercut.policies.neurosurgeon import LeastEnergy, LeastLatency
+from tiercut.policies.saved import Resumed, read_saved
+from tiercut.policies.static import Static
 
 PolicyLike: TypeAlias = PathLike | Policy | Recipe
 
 POLICIES: dict[str, Callable[..., Policy | Recipe]] = {
     "local": Local,
     "fixed": Fixed,
+    "static": Static,
     "neurosurgeon-latency": LeastLatency,
     "neurosurgeon-energy": LeastEnergy,
+    **AGENTS,
 }
 
 
 def make_policy(policy: PolicyLike) -> Policy | Recipe:
-    """A policy object as it is, or what a text such as `fixed:0,5` or `mine.py:Mine` names."""
-    return make(str(policy), POLICIES, "policy") if isinstance(policy, PathLike) else policy
+    """A policy object as it is, or what a text such as `fixed:0,5`, `mine.py:Mine` or `agent.npz` names."""
+    if not isinstance(policy, PathLike):
+        return policy() if isinstance(policy, type) else policy
+    spec = str(policy)
+    name = spec.partition(":")[0].lower()
+    if name == "oracle":
+        raise InputError(
+            "`oracle` takes no parameters, and exists only in a simulation: it knows the future."
+        )
+    if isinstance(policy, str) and (name in POLICIES or names_own_code(spec) or not _looks_like_file(spec)):
+        return make(spec, POLICIES, "policy")
+    return _from_file(spec)
+
+
+def _looks_like_file(spec: str) -> bool:
+    path = Path(spec.partition(":")[0])
+    if path.suffix == ".py":
+        raise InputError(f"{spec}: name the policy in that file too, as in {path}:MyPolicy.")
+    return bool(path.suffix) or len(Path(spec).parts) > 1 or os.path.isfile(path)  # noqa: PTH113
+
+
+def _from_file(spec: str) -> Resumed:
+    """`FILE` or `FILE:key=value,...`, whose parameters replace the saved ones."""
+    path, _, changes = spec.rpartition(":")
+    saved = read_saved(path if path and "=" in changes else spec)
+    name = saved.header.policy
+    parameters = ",".join(f"{key}={value}" for key, value in saved.header.parameters.items())
+    if name not in POLICIES or names_own_code(parameters):  # a file never gets to name code
+        raise InputError(
+            f"{saved.path} was saved by {name}. Give that as the policy, and the file as its state."
+        )
+    return Resumed(
+        make(f"{name}:{parameters},{changes if saved.path != spec else ''}", POLICIES, "policy"), saved
+    )

@@ -7,7 +7,6 @@ Any other policy is wrapped in `PlainSteps`, and the same loop then runs as plai
 
 import inspect
 import math
-import operator
 from typing import Any, Protocol, TypeVar, cast
 
 from numba import njit, types
@@ -16,6 +15,7 @@ from numba.extending import overload_method
 from tiercut.compiled import Function, compilable
 from tiercut.errors import InputError
 from tiercut.policies.contract import Decision, Policy, Probe, Progress, Recipe, Setting, Situation
+from tiercut.policies.plain import Defaults, PlainSteps, call_step
 from tiercut.profiles.record import FrameRecord
 
 State = TypeVar("State", bound=type)
@@ -32,22 +32,11 @@ class Steps(Protocol):
     def learn(self, situation: Situation, record: FrameRecord) -> None: ...
 
 
-class _Defaults:
-    def probe(self, situation: Situation) -> Probe:
-        return Probe.NONE
-
-    def review(self, situation: Situation, decision: Decision, progress: Progress) -> Decision:
-        return decision
-
-    def learn(self, situation: Situation, record: FrameRecord) -> None:
-        pass
-
-
 def compiled_policy(state_class: State) -> State:
     """Mark a `NamedTuple` whose steps can be compiled. Their parameters must be named as in `Steps`."""
     for step in ("probe", "review", "learn"):
         if not hasattr(state_class, step):
-            setattr(state_class, step, getattr(_Defaults, step))
+            setattr(state_class, step, getattr(Defaults, step))
     _compiled_classes.add(state_class)
     return state_class
 
@@ -86,7 +75,7 @@ for _step in ("probe", "choose", "review", "learn"):
 
 def start(policy: Policy | Recipe, setting: Setting) -> Steps:
     """Get a policy ready for its first frame."""
-    started = (policy.start(setting) if hasattr(policy, "start") else None) or policy
+    started = (call_step(policy, "start", setting) if hasattr(policy, "start") else None) or policy
     if not callable(getattr(started, "choose", None)):
         raise InputError(f"{type(started).__name__} is not a policy: it has no `choose(situation)` method.")
     return cast(Steps, started) if is_compiled(started) else PlainSteps(started, len(setting.actions))
@@ -95,46 +84,6 @@ def start(policy: Policy | Recipe, setting: Setting) -> Steps:
 def for_python(steps: Steps) -> Steps:
     """The quickest way to take a policy's steps one at a time."""
     return _KernelSteps(steps) if is_compiled(steps) else steps
-
-
-class PlainSteps:
-    """Fills in the steps that a user's policy lacks, and checks its answers."""
-
-    def __init__(self, policy: Any, action_count: int) -> None:
-        self.policy = policy
-        self.action_count = action_count
-
-    def _call(self, step: str, *arguments: Any) -> Any:
-        return getattr(self.policy if hasattr(self.policy, step) else _Defaults(), step)(*arguments)
-
-    def probe(self, situation: Situation) -> Probe:
-        answer = self._call("probe", situation)
-        if answer not in tuple(Probe):
-            raise self._broken("probe", answer, "a tiercut.Probe")
-        return Probe(answer)
-
-    def choose(self, situation: Situation) -> Decision:
-        answer = self._call("choose", situation)
-        decision = answer if isinstance(answer, Decision) else Decision(answer)
-        if not hasattr(decision.action, "__index__") or not 0 <= decision.action < self.action_count:
-            raise self._broken(
-                "choose", answer, f"an action from 0 to {self.action_count - 1}, or a Decision"
-            )
-        return decision._replace(action=operator.index(decision.action))
-
-    def review(self, situation: Situation, decision: Decision, progress: Progress) -> Decision:
-        answer = self._call("review", situation, decision, progress)
-        if not isinstance(answer, Decision) or answer.action != decision.action:
-            raise self._broken("review", answer, "a Decision with the same action")
-        return answer
-
-    def learn(self, situation: Situation, record: FrameRecord) -> None:
-        self._call("learn", situation, record)
-
-    def _broken(self, step: str, answer: object, expected: str) -> InputError:
-        return InputError(
-            f"{type(self.policy).__name__}.{step} returned {answer!r}; it must return {expected}."
-        )
 
 
 class _KernelSteps:

@@ -1,4 +1,10 @@
+from .checking import check_policy as check_policy
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
+from .environment import SplitEnv as SplitEnv
+from .observer import Observer as Observer
 from .run import Run as Run
 from .run import simulate as simulate
 from .scenario import Phase as Phase
 from .setup import Setup as Setup
+from .training import train_policy as train_policy

@@ -8,6 +8,7 @@ from tiercut.policies.contract import Setting
 from tiercut.policies.draws import key_of
 from tiercut.profiles.actions import ACTION, list_actions
 from tiercut.profiles.profile import Profile
+from tiercut.simulation.replay import replayed
 from tiercut.simulation.setup import Setup
 from tiercut.simulation.world import CLOUD_LINK_DRAW, EDGE_LINK_DRAW, Link, World
 from tiercut.traces import Trace
@@ -33,12 +34,11 @@ def setting_of(setup: Setup) -> Setting:
 
 def world_of(setup: Setup, setting: Setting) -> World:
     profile = setting.profile
-    edge_share, cloud_share = np.random.default_rng(setup.seed).random(2) * setup.shift
     cloud_rtt_ms = profile.cloud_link.rtt_ms if profile.cloud_link else 0.0
     return World(
         actions=setting.actions.copy(),  # a policy may change its own
-        edge_link=_link(setup.edge_link, edge_share, profile.edge_link.rtt_ms, EDGE_LINK_DRAW),
-        cloud_link=_link(setup.cloud_link or Trace.constant(0), cloud_share, cloud_rtt_ms, CLOUD_LINK_DRAW),
+        edge_link=_link(setup, setup.edge_link, profile.edge_link.rtt_ms, EDGE_LINK_DRAW),
+        cloud_link=_link(setup, setup.cloud_link or Trace.constant(0), cloud_rtt_ms, CLOUD_LINK_DRAW),
         has_cloud=setup.cloud_link is not None,
         fps=setup.fps,
         key=key_of(setup.seed, WORLD_STREAM),
@@ -60,8 +60,11 @@ def in_plain_python(world: World) -> World:
     return world._replace(actions=[_PlainAction(*row) for row in world.actions.tolist()])  # type: ignore[arg-type]
 
 
-def _link(trace: Trace, start_share: float, rtt_ms: float, draw: int) -> Link:
-    return Link(trace.steps, float(start_share * trace.duration_s), float(rtt_ms), draw)
+def _link(setup: Setup, trace: Trace, rtt_ms: float, draw: int) -> Link:
+    rng = np.random.default_rng([setup.seed, WORLD_STREAM, draw])
+    if setup.replay:
+        trace = replayed(trace, setup.total_frames / setup.fps, rng)
+    return Link(trace.steps, rng.uniform(0, trace.duration_s) if setup.shift else 0.0, float(rtt_ms), draw)
 
 
 def _with_rtt(profile: Profile, rtt_ms: float | None) -> Profile:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tiercut.errors import InputError
-from tiercut.policies.contract import Setting
+from tiercut.files.disk import PathLike
 from tiercut.policies.registry import PolicyLike, make_policy
+from tiercut.policies.saved import save_policy
 from tiercut.policies.steps import Steps, is_compiled, start
 from tiercut.profiles.log import SIMULATED_LOG
 from tiercut.profiles.summary import Tally, means_of
@@ -35,13 +36,15 @@ class Run:
         policy: PolicyLike,
         log: bool = False,
         window_frames: int | None = None,
-        setting: Setting | None = None,
     ) -> None:
         check_log_size(setup.total_frames * log)
         self.setup = setup
-        self.setting = setting or setting_of(setup)
+        self.setting = setting_of(setup)
         self.world = world_of(setup, self.setting)
-        self.policy: Steps = self._start(policy)
+        self.recipe = None if is_oracle(policy) else make_policy(policy)
+        self.policy: Steps = (
+            cast(Steps, Oracle(self.world)) if self.recipe is None else start(self.recipe, self.setting)
+        )
         window_frames = window_frames or setup.total_frames
         self.tally = Tally.empty(
             len(setup.profile.cuts), -(-setup.total_frames // window_frames), window_frames
@@ -79,14 +82,17 @@ class Run:
             means_of({name: total - before[name] for name, total in self.tally.sums().items()})
         )
 
-    def _start(self, policy: PolicyLike) -> Any:
-        if isinstance(policy, str) and policy.lower() == "oracle":
-            return Oracle(self.world)
-        return start(make_policy(policy), self.setting)
+    def save_policy(self, path: PathLike) -> None:
+        """Save what the policy has learned, for `policy=path` here or in a live session."""
+        save_policy(path, self.recipe or self.policy, self.policy, self.setup.profile)
 
     def __repr__(self) -> str:
         shown = ("frames", "miss_rate", "device_j", "edge_j", "latency_ms_p50")
         return f"<Run {', '.join(f'{name}={self.summary[name]:g}' for name in shown)}>"
+
+
+def is_oracle(policy: PolicyLike) -> bool:
+    return isinstance(policy, str) and policy.lower() == "oracle"
 
 
 def check_log_size(frames: int) -> None:

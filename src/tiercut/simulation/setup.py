@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tiercut.errors import InputError
+from tiercut.files.disk import PathLike
 from tiercut.files.stored import describe
 from tiercut.policies.goal import FULL_BATTERY, Goal, Weights, make_goal
 from tiercut.profiles.built_in import load_profile
 from tiercut.profiles.profile import Profile
-from tiercut.simulation.scenario import Phase
+from tiercut.simulation.scenario import Phase, read_scenario
 from tiercut.traces import Trace, read_link
 
 DEFAULT_FRAMES = 10_000
@@ -32,9 +33,11 @@ class Setup(BaseModel):
     objective: Literal["energy", "latency"] | None = None
     weights: Weights = FULL_BATTERY
     scenario: tuple[Phase, ...] = ()
+    scenario_name: str = ""
     frames: Annotated[int, Field(gt=0, le=MAX_FRAMES)] | None = None  # default: the scenario's, or 10,000
     fps: Annotated[float, Field(ge=1e-3, le=1e6)] = 1.0
     seed: Annotated[int, Field(ge=0)] = 0
+    replay: bool = False  # each pass over a trace is shifted, maybe reversed, and gets 10% of noise
     shift: bool = False  # each trace starts at a place that the seed picks
     rescue: bool = True
     min_device_cut: int = 0
@@ -44,6 +47,23 @@ class Setup(BaseModel):
     @property
     def total_frames(self) -> int:
         return self.frames or sum(phase.frames for phase in self.scenario) or DEFAULT_FRAMES
+
+    def settings(self) -> dict[str, Any]:
+        """For a row of results."""
+        names = {
+            name: getattr(getattr(self, name), "name", "none")
+            for name in ("profile", "edge_link", "cloud_link")
+        }
+        others = {name: value for name, value in self if name not in names and name != "scenario_name"}
+        return (
+            names
+            | others
+            | {
+                "weights": " ".join(map(str, self.weights)),
+                "scenario": self.scenario_name or " ".join(map(str, self.scenario)),
+                "frames": self.total_frames,
+            }
+        )
 
     def goal_in(self, phase: Phase) -> Goal:
         deadline_ms = self.deadline_ms if phase.deadline_ms is None else phase.deadline_ms
@@ -66,8 +86,11 @@ def make_setup(
     profile = load_profile(profile)
     no_cloud = cloud_link is None or str(cloud_link).lower() == "none" or profile.cloud_link is None
     links = {"edge_link": read_link(edge_link), "cloud_link": None if no_cloud else read_link(cloud_link)}
+    if isinstance(scenario := options.pop("scenario", None) or (), PathLike):
+        options["scenario_name"] = str(scenario)
+        scenario = read_scenario(scenario, options.get("fps", 1.0), options.get("weights", FULL_BATTERY))
     try:
-        setup = Setup(profile=profile, **links, **options)
+        setup = Setup(profile=profile, scenario=scenario, **links, **options)
     except ValidationError as error:
         raise InputError(f"Cannot simulate this: {describe(error)}.") from None
     for phase in (Phase(1), *setup.scenario):

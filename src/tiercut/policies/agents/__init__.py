@@ -1,0 +1,1 @@
+"""The eyewear paper's five tabular agents (Kambale et al.)."""

@@ -1,0 +1,148 @@
+"""Several policies on the same draws, over several traces and seeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from tiercut.errors import InputError
+from tiercut.files.csv_writer import write_csv
+from tiercut.files.disk import PathLike
+from tiercut.intervals import Interval, mean_interval
+from tiercut.policies.registry import PolicyLike
+from tiercut.policies.saved import name_of
+from tiercut.profiles.log import SIMULATED_LOG, Log, writing_log
+from tiercut.simulation.jobs import Job, do_job, portable
+from tiercut.simulation.run import OnProgress, check_log_size
+from tiercut.simulation.setup import Setup, make_setup
+from tiercut.sweeps import Sweep
+
+MAX_RUNS = 100_000
+WORTH_PROCESSES_FRAMES = 20_000_000  # below this, starting them takes longer than they save
+COMPARED = ("miss_rate", "device_j", "edge_j", "latency_ms_p50", "latency_ms_p99")
+
+
+class Result(NamedTuple):
+    policy: str
+    settings: dict[str, Any]
+    summary: dict[str, Any]
+    phases: list[dict[str, Any]]
+    log: Log  # empty unless one was asked for
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each policy's results, in the same order of traces and seeds."""
+
+    results: dict[str, list[Result]]
+
+    def summary(self, policy: str) -> dict[str, Any]:
+        """The means over a policy's runs."""
+        return _means([result.summary for result in self.results[policy]])
+
+    def phases(self, policy: str) -> list[dict[str, Any]]:
+        return [
+            _means(phase) for phase in zip(*(result.phases for result in self.results[policy]), strict=True)
+        ]
+
+    def difference(self, policy: str, other: str) -> dict[str, Interval]:
+        """`policy` minus `other`, paired by run, with 95% intervals. Frames are not independent; runs are."""
+        pairs = list(zip(self.results[policy], self.results[other], strict=True))
+        return {key: mean_interval([a.summary[key] - b.summary[key] for a, b in pairs]) for key in COMPARED}
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each run, with all its settings: `pandas.DataFrame(comparison.rows())`."""
+        return [{"policy": run.policy, **run.settings, **run.summary} for run in self._runs()]
+
+    def save_results(self, path: PathLike) -> None:
+        rows = self.rows()
+        write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
+
+    def save_logs(self, path: PathLike) -> None:
+        labels = "edge_link", "cloud_link", "seed"
+        with writing_log(path, SIMULATED_LOG, ["policy", *labels]) as append:
+            for run in self._runs():
+                append(run.log, run.policy, *(run.settings[label] for label in labels))
+
+    def _runs(self) -> list[Result]:
+        return [result for results in self.results.values() for result in results]
+
+
+def compare(
+    profile: Any = "yolov5n",
+    policies: Sequence[PolicyLike] = ("adaptive",),
+    *,
+    edge_links: Sequence[Any] = ("wifi",),
+    cloud_links: Sequence[Any] = ("5g",),
+    seeds: int | None = None,
+    state: PathLike | None = None,
+    logged_runs: int = 0,
+    sweep: Sweep | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Comparison:
+    """Run each policy on each pair of links, with each seed. The options are the fields of `Setup`.
+
+    With `seeds`, each starts elsewhere in the traces. The first `logged_runs` of each policy keep their log.
+    """
+    named = {name: portable(policy, state) for name, policy in _named(policies).items()}
+    pairs = _pairs(edge_links, cloud_links)
+    if not 1 <= len(named) * len(pairs) * (1 if seeds is None else seeds) <= MAX_RUNS:
+        raise InputError(
+            f"Policies, links and seeds must each number 1 or more, and make at most {MAX_RUNS:,} runs."
+        )
+    setups = [seeded for pair in pairs for seeded in _seeded(make_setup(profile, *pair, **options), seeds)]
+    check_log_size(len(named) * sum(setup.total_frames for setup in setups[:logged_runs]))
+    runs = list(product(named, range(len(setups))))
+    jobs = [Job(setups[run], named[name], run < logged_runs) for name, run in runs]
+    results: dict[str, list[Result]] = {name: [] for name in named}
+    for (name, run), done in zip(runs, _do(jobs, sweep or Sweep(), on_progress), strict=True):
+        results[name].append(Result(name, setups[run].settings(), **done))
+    return Comparison(results)
+
+
+def _do(jobs: list[Job], sweep: Sweep, on_progress: OnProgress | None) -> list[dict[str, Any]]:
+    if len(jobs) == 1 and sweep == Sweep():
+        return [do_job(jobs[0], on_progress)]
+    if (
+        not (sweep.workers or sweep.scheduler)
+        and sum(job.setup.total_frames for job in jobs) < WORTH_PROCESSES_FRAMES
+    ):
+        sweep = Sweep(workers=1, keep=sweep.keep)
+    return sweep.run(do_job, jobs, on_progress)
+
+
+def _named(policies: Sequence[PolicyLike]) -> dict[str, PolicyLike]:
+    named: dict[str, PolicyLike] = {}
+    for number, policy in enumerate(_listed(policies), start=1):
+        name = str(policy) if isinstance(policy, PathLike) else name_of(policy)
+        named[f"{name} #{number}" if name in named else name] = policy
+    return named
+
+
+def _pairs(edge_links: Sequence[Any], cloud_links: Sequence[Any]) -> list[tuple[Any, Any]]:
+    edges, clouds = _listed(edge_links), _listed(cloud_links)
+    if 1 in (len(edges), len(clouds)):
+        return list(product(edges, clouds))
+    if len(edges) != len(clouds):
+        raise InputError(
+            f"{len(edges)} edge links cannot be paired with {len(clouds)} cloud links. Give one, or as many."
+        )
+    return list(zip(edges, clouds, strict=True))
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if type(given) in (list, tuple) else [given]
+
+
+def _seeded(setup: Setup, seeds: int | None) -> list[Setup]:
+    if seeds is None:
+        return [setup]
+    return [setup.model_copy(update={"seed": setup.seed + step, "shift": True}) for step in range(seeds)]
+
+
+def _means(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """A figure that all runs share keeps its type, so that a count stays a whole number."""
+    columns = {key: [summary[key] for summary in summaries] for key in summaries[0]}
+    return {key: values[0] if len(set(values)) == 1 else fmean(values) for key, values in columns.items()}

@@ -1,0 +1,75 @@
+"""A scenario as a table: one row a phase. An empty cell leaves the run's own value."""
+
+import math
+
+from tiercut.errors import InputError
+from tiercut.files.disk import PathLike
+from tiercut.files.tables import Table, read_table
+from tiercut.policies.battery import weights_for_battery
+from tiercut.policies.goal import Weights, make_goal
+from tiercut.simulation.scenario import Phase
+
+MAX_PHASES = 100_000
+_WEIGHTS = [f"{term}_weight" for term in Weights._fields]
+_SLOWDOWNS = ["device_slowdown", "edge_slowdown", "cloud_slowdown"]
+COLUMNS = ["frames", "duration_s", "deadline_ms", *_WEIGHTS, "battery", *_SLOWDOWNS]
+
+
+def read_phases(path: PathLike, fps: float, weights: Weights) -> tuple[Phase, ...]:
+    table = read_table(path)
+    if len(table) > MAX_PHASES:
+        raise InputError(f"{path} has {len(table):,} phases; the limit is {MAX_PHASES:,}.")
+    columns = {name: _numbers(table, column) for name, column in _find_columns(table).items()}
+    phases = []
+    for row in range(len(table)):
+        cells = {name: numbers[row] for name, numbers in columns.items() if not math.isnan(numbers[row])}
+        try:
+            phases.append(_phase(cells, fps, weights))
+        except InputError as error:
+            raise InputError(f"{table.place(row)}: {error}") from None
+    return tuple(phases)
+
+
+def _find_columns(table: Table) -> dict[str, int]:
+    found = {name: column for name in COLUMNS if (column := table.find(name)) is not None}
+    for column, name in enumerate(table.columns):
+        if column not in (*found.values(), table.find("note")) and not table.is_empty(column):
+            problem = f"{name!r} is no column of a scenario" if name else f"column {column + 1} has no name"
+            raise InputError(f"{table.source}: {problem}. The header may hold {', '.join(COLUMNS)} and note.")
+    return found
+
+
+def _numbers(table: Table, column: int) -> list[float]:
+    numbers: list[float] = table.numbers(column).tolist()
+    for row, text in enumerate(table.texts(column)):
+        if text and not 0 <= numbers[row] < math.inf:
+            raise InputError(
+                f"{table.place(row)}: {table.columns[column]} must be a number from 0 up, not {text!r}."
+            )
+    return numbers
+
+
+def _phase(cells: dict[str, float], fps: float, weights: Weights) -> Phase:
+    device, edge, cloud = (cells.get(name, 1.0) for name in _SLOWDOWNS)
+    if 0 in (device, edge, cloud):
+        raise InputError("A slowdown must be above 0; 1 is the profile's speed.")
+    phase = Phase(
+        _frames(cells, fps), cells.get("deadline_ms"), _weights(cells, weights), (device, edge, cloud)
+    )
+    make_goal(phase.deadline_ms)
+    return phase
+
+
+def _frames(cells: dict[str, float], fps: float) -> int:
+    if ("frames" in cells) == ("duration_s" in cells):
+        raise InputError("Give the phase's length once, as frames or as duration_s.")
+    frames = cells["frames"] if "frames" in cells else round(cells["duration_s"] * fps, 0)
+    if not (frames >= 1 and frames.is_integer()):
+        raise InputError(f"A phase needs a whole number of frames, at least one, not {frames:g}.")
+    return int(frames)
+
+
+def _weights(cells: dict[str, float], weights: Weights) -> Weights | None:
+    if "battery" in cells:
+        weights = weights_for_battery(cells["battery"])
+    return Weights(*(cells.get(name, weight) for name, weight in zip(_WEIGHTS, weights, strict=True)))

@@ -1,0 +1,65 @@
+"""Training an agent in the simulator, and pruning it to the splits that it uses."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiercut.errors import InputError
+from tiercut.policies.agents.recipes import Tabular
+from tiercut.policies.registry import PolicyLike, make_policy
+from tiercut.policies.saved import can_save, name_of
+from tiercut.simulation.run import OnProgress, Run
+from tiercut.simulation.setup import make_setup
+
+TRAINING_FRAMES = 1_500_000
+PAPER_SHARE = 0.8
+CURVE_POINTS = 1500
+
+
+def train_policy(
+    profile: Any = "yolov5n",
+    policy: PolicyLike = "q-learning",
+    *,
+    prune: float | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Run:
+    """Train on replayed traces; `save_policy` of the result saves it. The options are the fields of `Setup`.
+
+    With `prune`, train again from blank on the most-used splits: so many, or if it is below 1, those that
+    together cover that share of the choices.
+    """
+    recipe = make_policy(policy)
+    _check(recipe, prune)
+    frames = options.pop("frames", None)
+    frames = TRAINING_FRAMES if frames is None and not options.get("scenario") else frames
+    setup = make_setup(profile, frames=frames, **{"replay": True} | options)
+    window_frames = -(-setup.total_frames // CURVE_POINTS)
+    run = Run(setup, recipe, window_frames=window_frames).play(on_progress)
+    if prune is None:
+        return run
+    pruned = dataclasses.replace(getattr(recipe, "recipe", recipe), splits=most_used(run.tally.uses, prune))  # type: ignore[type-var]
+    return Run(setup, pruned, window_frames=window_frames).play(on_progress)
+
+
+def most_used(uses: NDArray[np.int64], keep: float = PAPER_SHARE) -> list[tuple[int, int]]:
+    """Splits by falling use: `keep` of them, or if that is below 1, enough to cover that share."""
+    order = np.argsort(-uses, axis=None, kind="stable")[: np.count_nonzero(uses)]
+    covered = uses.flat[order].cumsum()
+    count = int(keep) if keep >= 1 else int(covered.searchsorted(keep * covered[-1])) + 1
+    return [divmod(split, len(uses)) for split in order[:count].tolist()]
+
+
+def _check(recipe: Any, prune: float | None) -> None:
+    if not can_save(recipe):
+        raise InputError(f"{name_of(recipe)} has nothing to train. Give an agent, such as q-learning.")
+    if prune is None:
+        return
+    if not (0 < prune < 1 or (prune >= 1 and float(prune).is_integer())):
+        raise InputError(
+            f"Prune to a number of splits, such as 30, or a share of choices, such as 0.8; not {prune}."
+        )
+    if not isinstance(getattr(recipe, "recipe", recipe), Tabular):
+        raise InputError(f"Only the tabular agents can be pruned, not {name_of(recipe)}.")

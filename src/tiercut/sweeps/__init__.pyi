@@ -1,0 +1,1 @@
+from .engine import Sweep as Sweep

@@ -1,0 +1,73 @@
+"""A sweep: one function over many jobs."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import joblib
+
+from tiercut.errors import InputError
+from tiercut.files.disk import PathLike
+from tiercut.sweeps.backends import on_cluster, on_cores
+from tiercut.sweeps.kept import Kept, Result, load_result, save_result
+
+MAX_WORKERS = 1024
+
+Job = TypeVar("Job")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Where jobs run, and where their results are kept."""
+
+    workers: int | None = None  # processes on this machine; default: one a core
+    scheduler: str | None = None  # the address of a Dask cluster, in their place
+    keep: PathLike | None = None  # a folder for finished runs, from which a later sweep resumes
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
+            raise InputError(f"Workers must number from 1 to {MAX_WORKERS}, not {self.workers}.")
+        if self.workers and self.scheduler:
+            raise InputError("Give a number of workers or a scheduler, not both: a cluster has its own.")
+
+    def run(
+        self,
+        function: Callable[[Job], Result],
+        jobs: Sequence[Job],
+        on_progress: Callable[[int, int], None] | None = None,
+    ) -> list[Result]:
+        """`function(job)` for each job, in order. A result is a dict of NumPy arrays and JSON values.
+
+        A job must hold all that its result depends on: a seed, and a file's content rather than its name.
+        """
+        kept = Kept(self.keep, function) if self.keep else None
+        paths = [kept.path_of(job) for job in jobs] if kept else []
+        results = {index: result for index, path in enumerate(paths) if (result := load_result(path))}
+        if results:
+            logging.getLogger("tiercut").info(
+                "%d of %d runs were kept in %s.", len(results), len(jobs), self.keep
+            )
+        left = {index: job for index, job in enumerate(jobs) if index not in results}
+        report = on_progress or (lambda done, total: None)
+        report(len(results), len(jobs))
+        for index, result in self._finishing(function, left):
+            results[index] = result
+            if kept:
+                save_result(paths[index], result)
+            report(len(results), len(jobs))
+        return [results[index] for index in range(len(jobs))]
+
+    def _finishing(
+        self, function: Callable[[Job], Result], jobs: dict[int, Job]
+    ) -> Iterator[tuple[int, Result]]:
+        if not jobs:
+            return
+        workers = min(self.workers or joblib.cpu_count(), len(jobs))
+        with on_cluster(self.scheduler) if self.scheduler else on_cores(workers):
+            calls = (joblib.delayed(_numbered)(function, *entry) for entry in jobs.items())
+            yield from joblib.Parallel(return_as="generator_unordered")(calls)
+
+
+def _numbered(function: Callable[[Any], Result], index: int, job: Any) -> tuple[int, Result]:
+    return index, function(job)
