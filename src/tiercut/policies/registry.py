@@ -9,6 +9,7 @@ from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
 from tiercut.plugins import make, names_own_code
 from tiercut.policies.agents.recipes import AGENTS
+from tiercut.policies.adaptive.policy import Adaptive
 from tiercut.policies.contract import Policy, Recipe
 from tiercut.policies.fixed import Fixed, Local
 from tiercut.policies.neurosurgeon import LeastEnergy, LeastLatency
@@ -18,6 +19,7 @@ from tiercut.policies.static import Static
 PolicyLike: TypeAlias = PathLike | Policy | Recipe
 
 POLICIES: dict[str, Callable[..., Policy | Recipe]] = {
+    "adaptive": Adaptive,
     "local": Local,
     "fixed": Fixed,
     "static": Static,

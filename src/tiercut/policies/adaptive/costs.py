@@ -1,0 +1,128 @@
+"""The expected cost of a frame that is being sent, for each way in which the device may guard it."""
+
+import math
+from typing import NamedTuple
+
+from tiercut.policies.adaptive.rates import transfer
+from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.state import LUCK_CHANCES, LUCKS
+from tiercut.profiles.price import PROBE_SEND_MS
+
+SAFETY_SPREADS = 5.0  # a frame is taken back so much earlier than the device's usual time requires
+LOSS_CHANCE = 0.0003  # that no answer comes, however good the link
+FALSE_ALARMS = 1.5  # frames that a review takes back for each that would have been late
+
+
+class Risk(NamedTuple):
+    """Of an answer, against a limit."""
+
+    late: float
+    until_ms: float  # the mean of the earlier of the two
+
+
+class Guard(NamedTuple):
+    cost: float
+    miss_chance: float
+    take_back_ms: float
+    race: bool
+
+
+@part
+def answer_by(offer: Record, outlook: Record, start_ms: float, limit_ms: float) -> Risk:
+    late, until_ms = LOSS_CHANCE, 0.0
+    for luck in range(LUCKS):
+        off_link_ms = start_ms + offer.tail_ms[luck]
+        slow, on_link_ms = transfer(outlook, offer.bits, limit_ms - off_link_ms)
+        late += (1 - LOSS_CHANCE) * LUCK_CHANCES[luck] * slow
+        until_ms += LUCK_CHANCES[luck] * (off_link_ms + on_link_ms)
+    return Risk(late, until_ms)
+
+
+@part
+def device_late(terms: Record, start_ms: float, busy_ms: float) -> float:
+    """The chance that the device's own work ends after the deadline. Its time has exponential tails."""
+    spreads = (terms.deadline_ms - start_ms - busy_ms) / (terms.device_jitter * busy_ms + 1e-9)
+    tail = 0.5 * math.exp(-abs(spreads)) if abs(spreads) < 30 else 0.0
+    return tail if spreads > 0 else 1 - tail
+
+
+@part
+def last_safe_ms(offer: Record, terms: Record) -> float:
+    """The last moment at which the device can take the frame back and still be in time."""
+    return float(terms.deadline_ms - offer.rescue_ms * (1 + SAFETY_SPREADS * terms.device_jitter))
+
+
+@part
+def first_reading_ms(offer: Record, start_ms: float) -> float:
+    return float(start_ms + offer.rtt_ms + PROBE_SEND_MS)
+
+
+@part
+def taken_back(offer: Record, terms: Record, outlook: Record, start_ms: float, at_ms: float) -> Guard:
+    """Taking the frame back at `at_ms` if there is no answer, with a race or without: the cheaper."""
+    done_ms = at_ms + offer.rescue_ms
+    waited, raced = answer_by(offer, outlook, start_ms, at_ms), answer_by(offer, outlook, start_ms, done_ms)
+    per_radio_ms = terms.per_j * offer.radio_watts * 1e-3
+    per_rescue_ms = terms.per_j * offer.rescue_j / (offer.rescue_ms + 1e-9) + terms.per_ms
+    waiting = terms.per_ms * waited.until_ms
+    late_here = device_late(terms, at_ms, offer.rescue_ms)
+
+    stop_miss = waited.late * late_here
+    stop = waiting + per_rescue_ms * waited.late * offer.rescue_ms + terms.per_miss * stop_miss
+    stop += per_radio_ms * transfer(outlook, offer.bits, at_ms - start_ms)[1]
+
+    late_there = waited.late if at_ms >= terms.deadline_ms else raced.late
+    if late_here > 1e-3 and at_ms < terms.deadline_ms:
+        late_there = answer_by(offer, outlook, start_ms, terms.deadline_ms).late
+    race = (
+        waiting + per_rescue_ms * (raced.until_ms - waited.until_ms) + terms.per_miss * late_there * late_here
+    )
+    race += per_radio_ms * transfer(outlook, offer.bits, done_ms - start_ms)[1]
+    return (
+        Guard(race, late_there * late_here, at_ms, True)
+        if race <= stop
+        else Guard(stop, stop_miss, at_ms, False)
+    )
+
+
+@part
+def best_guard(offer: Record, terms: Record, outlook: Record, start_ms: float, now_ms: float) -> Guard:
+    """Wait until the deadline, or only for as long as the device could still finish in time."""
+    guard = taken_back(offer, terms, outlook, start_ms, max(terms.deadline_ms, now_ms))
+    if terms.per_miss > 0 and now_ms + offer.rescue_ms < terms.deadline_ms:
+        safe = taken_back(offer, terms, outlook, start_ms, max(last_safe_ms(offer, terms), now_ms))
+        if safe.cost < guard.cost:
+            return safe
+    return guard
+
+
+@part
+def price(offer: Record, terms: Record, outlook: Record, elapsed_ms: float) -> Guard:
+    """The whole frame. Where a review comes in time, most late frames will be taken back by it."""
+    start_ms = elapsed_ms + offer.ready_ms
+    if offer.rescue_ms == 0 and offer.bits == 0:
+        late = device_late(terms, elapsed_ms, offer.ready_ms)
+        return Guard(
+            offer.ready_cost + terms.per_ms * start_ms + terms.per_miss * late, late, math.inf, False
+        )
+    guard = best_guard(offer, terms, outlook, start_ms, start_ms)
+    cost, miss_chance = guard.cost, guard.miss_chance
+    if terms.per_miss > 0 and first_reading_ms(offer, start_ms) <= last_safe_ms(offer, terms):
+        answer = answer_by(offer, outlook, start_ms, terms.deadline_ms)
+        reviewed = _reviewed_cost(offer, terms, outlook, start_ms, answer)
+        if reviewed < cost:
+            cost, miss_chance = reviewed, answer.late * terms.escape
+    return Guard(offer.ready_cost + cost, miss_chance, guard.take_back_ms, guard.race)
+
+
+@part
+def _reviewed_cost(offer: Record, terms: Record, outlook: Record, start_ms: float, answer: Risk) -> float:
+    room_ms = terms.deadline_ms - start_ms - offer.tail_ms[1]
+    if room_ms <= 0:
+        return math.inf
+    slow, on_link_ms = transfer(outlook, offer.bits, room_ms)
+    on_link_ms -= slow * (1 - terms.escape) * max(room_ms - offer.rtt_ms - PROBE_SEND_MS, 0.0)
+    joules = offer.radio_watts * on_link_ms * 1e-3 + min(FALSE_ALARMS * answer.late, 1.0) * offer.rescue_j
+    return float(
+        terms.per_j * joules + terms.per_ms * answer.until_ms + terms.per_miss * terms.escape * answer.late
+    )

@@ -1,0 +1,103 @@
+"""`adaptive`: its parameters, its state at a cold start, and its four steps."""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from tiercut.policies.adaptive.budget import start_budget
+from tiercut.policies.adaptive.choosing import FIRST_PATIENCE, choose_action
+from tiercut.policies.adaptive.learning import learn_frame
+from tiercut.policies.adaptive.links import start_link
+from tiercut.policies.adaptive.offers import ENCODINGS, offer_slots
+from tiercut.policies.adaptive.probing import pick_probe
+from tiercut.policies.adaptive.records import Floats, Record, blank
+from tiercut.policies.adaptive.reviewing import review_transfer
+from tiercut.policies.adaptive.state import DESK, FRAMES_IN_FLIGHT, MEMORY, NOTE, OFFER, RUN
+from tiercut.policies.contract import Decision, Probe, Progress, Setting, Situation
+from tiercut.policies.steps import compiled_policy
+from tiercut.profiles.actions import Actions
+from tiercut.profiles.record import FrameRecord
+
+Share = Annotated[float, Field(ge=0, le=1e6)]
+LEAST_LIVE_JITTER = 0.02  # assumed until frames have shown better
+
+
+@compiled_policy
+class Learner(NamedTuple):
+    """One step at a time: steps of different frames may interleave, but not overlap."""
+
+    actions: Actions
+    has_cloud: bool
+    memory: Record
+    sizes: Floats  # bytes sent over bytes profiled, by cut and encoding
+    run: Record
+    notes: Record
+    desk: Record
+    offers: Record
+    chosen: Record
+
+    def probe(self, situation: Situation) -> Probe:
+        return pick_probe(self, situation)
+
+    def choose(self, situation: Situation) -> Decision:
+        return choose_action(self, situation)
+
+    def review(self, situation: Situation, decision: Decision, progress: Progress) -> Decision:
+        return review_transfer(self, situation, decision, progress)
+
+    def learn(self, situation: Situation, record: FrameRecord) -> None:
+        learn_frame(self, situation, record)
+
+    def warning(self) -> str | None:
+        run = self.run[0]
+        if not run.hopeless_deadline_ms:
+            return None
+        return (
+            f"No split can meet the deadline of {run.hopeless_deadline_ms:.4g} ms at the current speeds: "
+            f"the one chosen takes about {run.fastest_ms:.4g} ms. Missing as few frames as possible."
+        )
+
+
+@dataclass(frozen=True)
+class Adaptive:
+    edge_weight: Share = 0.1  # what a joule on the edge counts beside one on the device
+    switch_cost: Share = 0.02  # as a share of an all-local frame's cost
+    probes: bool = True
+
+    def start(self, setting: Setting) -> Learner:
+        actions = setting.actions
+        notes = blank(NOTE, FRAMES_IN_FLIGHT)
+        notes.frame = -1
+        return Learner(
+            actions=actions,
+            has_cloud=bool(actions.uses_cloud.any()),
+            memory=_first_memory(setting),
+            sizes=np.ones((len(setting.profile.cuts), ENCODINGS)),
+            run=self._first_run(setting),
+            notes=notes,
+            desk=blank(DESK),
+            offers=blank(OFFER, offer_slots(actions)),
+            chosen=blank(OFFER),
+        )
+
+    def _first_run(self, setting: Setting) -> Record:
+        run = blank(RUN)
+        run.edge_weight, run.switch_cost, run.probes = self.edge_weight, self.switch_cost, self.probes
+        run.energy_follows_time = setting.profile.device_power.compute_watts > 0
+        run.current = len(setting.actions) - 1
+        run.edge_trial.patience = run.cloud_trial.patience = FIRST_PATIENCE
+        start_budget(run[0].budget)
+        return run
+
+
+def _first_memory(setting: Setting) -> Record:
+    memory = blank(MEMORY)
+    start_link(memory[0].edge_link)
+    start_link(memory[0].cloud_link)
+    for tier in ("device", "edge", "cloud"):
+        memory[tier].level = 1.0
+        memory[tier].spread = max(getattr(setting.profile.jitter, tier), LEAST_LIVE_JITTER * setting.live)
+    memory.handling.level = 1.0
+    return memory

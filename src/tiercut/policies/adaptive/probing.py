@@ -1,0 +1,53 @@
+"""Probe only when it pays: when what a reading may reveal is worth more than its time and energy."""
+
+from typing import Any
+
+import numpy as np
+
+from tiercut.policies.adaptive.costs import price
+from tiercut.policies.adaptive.cues import NO_OUTCOME, sharpen
+from tiercut.policies.adaptive.rates import BINS, bin_at, sum_up
+from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.search import cheapest, list_offers, prepare
+from tiercut.policies.contract import Probe, Situation
+from tiercut.profiles.price import PROBE_MS, PROBE_SEND_MS
+
+# The readings that are imagined: bands of the belief, from the lowest rates up, and their middles.
+READING_CHANCES = np.array([0.01, 0.04, 0.15, 0.3, 0.3, 0.15, 0.05])
+READING_MIDDLES = np.cumsum(READING_CHANCES) - READING_CHANCES / 2
+# A reading also teaches. For each frame without one, it is worth so much more.
+EDGE_CURIOSITY, CLOUD_CURIOSITY = 0.002, 0.0003
+
+
+@part
+def pick_probe(state: Any, situation: Situation) -> Probe:
+    memory, desk, first = state.memory[0], state.desk[0], state.actions[0]
+    if not (state.run[0].probes and first.uses_edge):
+        return Probe.NONE
+    prepare(state, situation)
+    list_offers(state)
+    blind, cost = cheapest(state.offers, desk, 0.0)
+    radio_cost = desk.terms.per_j * first.device_radio_watts * PROBE_SEND_MS * 1e-3
+    probe_ms = first.edge_rtt_ms + PROBE_MS
+    if state.has_cloud and CLOUD_CURIOSITY * memory.cloud_link.age > radio_cost:
+        delay_cost = cheapest(state.offers, desk, probe_ms + first.cloud_rtt_ms)[1] - cost
+        if min(CLOUD_CURIOSITY * memory.cloud_link.age, 1.0) > radio_cost + delay_cost:
+            return Probe.BOTH_LINKS
+    gain = _gain(memory.edge_link.probe_cue, state.offers, desk, blind, probe_ms)
+    curiosity = min(EDGE_CURIOSITY * memory.edge_link.age, 1.0)
+    return Probe.EDGE_LINK if gain + curiosity > radio_cost else Probe.NONE
+
+
+@part
+def _gain(cue: Record, offers: Record, desk: Record, blind: int, probe_ms: float) -> float:
+    """How much less the best offer after a probe costs than the one that would be taken without."""
+    belief, guess, gain = desk.belief.chances, desk.guess.chances, 0.0
+    for band in range(len(READING_CHANCES)):
+        for k in range(BINS):
+            guess[k] = belief[k]
+        reading = min(max(bin_at(belief, READING_MIDDLES[band]) + cue.bias, 0.0), BINS - 1.0)
+        sharpen(cue, reading, guess, desk.guess.forecasts, NO_OUTCOME)
+        sum_up(guess, desk.outlook)
+        unchanged = price(offers[blind], desk.terms, desk.outlook, 0.0).cost
+        gain += READING_CHANCES[band] * (unchanged - cheapest(offers, desk, probe_ms)[1])
+    return gain

@@ -1,0 +1,94 @@
+"""What the policy remembers between frames, and the desk on which it works out each one."""
+
+import numpy as np
+
+from tiercut.policies.adaptive.budget import BUDGET
+from tiercut.policies.adaptive.drift import DRIFT
+from tiercut.policies.adaptive.links import BELIEF, LINK
+from tiercut.policies.adaptive.rates import OUTLOOK
+from tiercut.policies.adaptive.records import record_type
+
+# Time beyond the edge link is uncertain too. It is priced at these levels of luck, from good to bad.
+LUCK_CHANCES = np.array([0.5, 0.3, 0.14, 0.045, 0.012, 0.003])
+LUCKS = len(LUCK_CHANCES)
+WORSE_LUCK = 1 - np.cumsum(LUCK_CHANCES) + LUCK_CHANCES / 2  # the chance of worse than a level's middle
+LUCK_SPREADS = -np.log(2 * WORSE_LUCK)  # an exponential tail
+
+FRAMES_IN_FLIGHT = 64
+
+TRIAL = record_type("idle", "patience")  # frames since a tier was last used, and until it is tried again
+
+MEMORY = record_type(
+    "reviewed_risk",  # the summed chances of being late, of frames that could be taken back in time
+    "reviewed_misses",  # and how many of those missed all the same
+    edge_link=LINK,
+    cloud_link=LINK,
+    device=DRIFT,  # these four as multiples of the profile's time
+    edge=DRIFT,
+    cloud=DRIFT,
+    handling=DRIFT,
+    reply=DRIFT,  # in ms on top of it
+)
+
+RUN = record_type(
+    # Fixed at the start.
+    "edge_weight",
+    "switch_cost",
+    "energy_follows_time",
+    # Of this run alone.
+    "regret",  # what keeping the current action has cost
+    "hopeless_frames",
+    "hopeless_deadline_ms",
+    "fastest_ms",
+    probes=np.bool_,
+    current=np.int64,
+    budget=BUDGET,
+    edge_trial=TRIAL,
+    cloud_trial=TRIAL,
+)
+
+# What a frame's later steps need of its earlier ones.
+NOTE = record_type(
+    "late_chance",  # if the frame could be taken back in time; else 0
+    "miss_chance",
+    "typical_ms",
+    "review_mbps",  # the first reading of its transfer, and how far that had come
+    "review_bits",
+    "review_ms",
+    frame=np.int64,
+    trial=np.bool_,
+)
+
+# The prices and speeds that hold for one frame.
+TERMS = record_type(
+    "deadline_ms",  # or, without one, when a frame is taken back
+    "per_j",
+    "per_ms",
+    "per_miss",
+    "escape",  # the share of late frames that a review does not catch
+    "scale",
+    "device_pace",
+    "edge_pace",
+    "cloud_pace",
+    "handling_pace",
+    "reply_ms",
+    "bits_factor",
+    "device_jitter",
+    cloud_ms_a_bit=(LUCKS,),
+)
+
+# An action under this frame's terms.
+OFFER = record_type(
+    "ready_ms",  # the device's own part
+    "ready_cost",
+    "bits",
+    "rtt_ms",
+    "radio_watts",
+    "rescue_ms",
+    "rescue_j",
+    "patience_ms",  # the edge's, with the cloud
+    row=np.int64,
+    tail_ms=(LUCKS,),  # from the last bit sent to the answer
+)
+
+DESK = record_type(offer_count=np.int64, terms=TERMS, belief=BELIEF, guess=BELIEF, outlook=OUTLOOK)

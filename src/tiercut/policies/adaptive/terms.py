@@ -1,0 +1,56 @@
+"""What a joule, a millisecond and a miss cost in this frame, and how fast each tier is taken to be."""
+
+import math
+
+from tiercut.policies.adaptive.budget import miss_price
+from tiercut.policies.adaptive.cues import NO_OUTCOME
+from tiercut.policies.adaptive.links import believe
+from tiercut.policies.adaptive.rates import MS_A_BIT, bin_at
+from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.state import LUCKS, WORSE_LUCK
+from tiercut.policies.contract import Situation
+from tiercut.profiles.actions import Action
+
+# Costs are shares of an all-local frame's. What the user did not ask to minimise still counts a little.
+TIME_WEIGHT, ENERGY_WEIGHT = 0.01, 0.05
+LEAST_JITTER = 0.001
+PATIENCE_MS = 1000.0  # without a deadline, a frame is taken back after this or twice the all-local time
+FIRST_ESCAPE, FIRST_ESCAPE_COUNT = 0.3, 3.0
+TINY = 1e-9
+
+
+@part
+def set_terms(memory: Record, run: Record, desk: Record, local: Action, situation: Situation) -> None:
+    terms, goal, scale = desk.terms, situation.goal, situation.scale
+    terms.scale, terms.bits_factor = scale, 1.0
+    terms.device_pace, terms.edge_pace, terms.cloud_pace = (
+        memory.device.level,
+        memory.edge.level,
+        memory.cloud.level,
+    )
+    terms.handling_pace, terms.reply_ms = memory.handling.level, memory.reply.level
+    terms.device_jitter = memory.device.spread / memory.device.level + LEAST_JITTER
+    local_ms = local.device_ms * scale * terms.device_pace + TINY
+    local_j = device_joules(run, terms, local.device_compute_j)
+    terms.per_ms = (TIME_WEIGHT if goal.saves_energy else 1.0) / local_ms
+    terms.per_j = (1.0 if goal.saves_energy else ENERGY_WEIGHT) / (local_j if local_j > 0 else 1.0)
+    if goal.deadline_ms < math.inf:
+        terms.deadline_ms, terms.per_miss = goal.deadline_ms, miss_price(run.budget, goal.miss_budget)
+    else:
+        terms.deadline_ms, terms.per_miss = max(2 * local_ms, PATIENCE_MS), 0.0
+    escape = (memory.reviewed_misses + FIRST_ESCAPE * FIRST_ESCAPE_COUNT) / (
+        memory.reviewed_risk + FIRST_ESCAPE_COUNT
+    )
+    terms.escape = escape if escape < 1 else 1.0
+
+
+@part
+def set_cloud_terms(memory: Record, desk: Record, probed_mbps: float) -> None:
+    believe(memory.cloud_link, probed_mbps, desk.guess, NO_OUTCOME)
+    for luck in range(LUCKS):
+        desk.terms.cloud_ms_a_bit[luck] = MS_A_BIT[bin_at(desk.guess.chances, WORSE_LUCK[luck])]
+
+
+@part
+def device_joules(run: Record, terms: Record, profiled_j: float) -> float:
+    return float(profiled_j * terms.scale * (terms.device_pace if run.energy_follows_time else 1.0))
