@@ -105,9 +105,7 @@ def run(model, source, output, min_score, **session_options):
             rows = detect(session, image)
             rows, last = rows[rows[:, 4] >= min_score], session.last
             draw(image, rows, names).save(output / f"{name}.jpg", quality=90)
-            print(
-                f"{name}: {len(rows)} boxes, {last.latency_ms:.0f} ms, split {last.device_cut},{last.edge_cut}"
-            )
+            print(f"{name}: {len(rows)} boxes in {last.latency_ms:.0f} ms, cut at {last.device_cut}")
 
 
 def main(arguments=None):

@@ -57,7 +57,8 @@ class Graph:
         return helper.make_graph(self.nodes, self.prefix, self.inputs, typed, self.weights)
 
     def save(self, path, *outputs, **save_options):
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        domains = sorted({node.domain for node in self.nodes} - {""})
+        opsets = [helper.make_opsetid("", 17), *(helper.make_opsetid(domain, 1) for domain in domains)]
         model = helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=8)
         onnx.save(onnx.shape_inference.infer_shapes(model), path, **save_options)
         return Path(path)

@@ -57,3 +57,13 @@ def test_yolo(shared, dynamic):
 @pytest.mark.parametrize("build", [models.ocr_detector, models.ocr_recogniser])
 def test_rapidocr(build):
     assert len(check_splits(build(), all_fused=False)) == 14
+
+
+@pytest.mark.parametrize(("activations", "form"), [("QUInt8", "QDQ"), ("QUInt8", "QOperator")])
+def test_other_quantised_forms(tmp_path, activations, form):
+    assert len(check_splits(models.quantised(tmp_path, activations, form))) >= 6
+
+
+def test_a_float16_cut_that_would_change_the_answer_is_left_out(tmp_path):
+    """The first Cast and those after the pooling round in a split model, and on a CPU not in the whole."""
+    assert len(check_splits(models.half_precision(tmp_path), all_fused=False, rule="single-tensor")) >= 6

@@ -17,6 +17,7 @@ from tiercut.files.disk import replacing
 WEIGHTS_REPO = "timm/resnet18.a1_in1k"
 NAMES_REPO = "microsoft/resnet-50"
 BATCH_NORM_EPSILON = 1e-5
+HUB_TIMEOUT_S = 20
 
 
 def resnet18() -> Path:
@@ -42,13 +43,15 @@ def _missing_extra(error: ImportError) -> TiercutError:
 
 def _download(repo: str, name: str) -> Path:
     try:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
     except ImportError as error:
         raise _missing_extra(error) from None
     if isinstance(cached := try_to_load_from_cache(repo, name), str):
         return Path(cached)
     logging.getLogger("tiercut").info("Downloading %s of %s from the Hugging Face hub.", name, repo)
     try:
+        # A download tries again for half a minute where there is no network. This asks only once.
+        get_hf_file_metadata(hf_hub_url(repo, name), timeout=HUB_TIMEOUT_S)
         return Path(hf_hub_download(repo, name))
     except Exception as error:  # the hub's client raises whatever its HTTP library does
         raise TiercutError(

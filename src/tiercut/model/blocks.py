@@ -64,9 +64,10 @@ class Blocks:
 
     def run(self, start: int, stop: int, tensors: Tensors, run_options: Any = None) -> Tensors:
         """The tensors of cut `stop`, from those of cut `start`."""
+        whole = self._whole  # `close` may clear it at any time
         if self._is_whole(start, stop):
             names = self.cuts[stop]
-            return dict(zip(names, run_session(self._whole, names, tensors, run_options), strict=True))
+            return dict(zip(names, run_session(whole, names, tensors, run_options), strict=True))
         self._check(start, stop, tensors)
         fused = self._fused.use(start, stop) if stop - start > 1 else None
         return fused.run(tensors, run_options) if fused else self._chained(start, stop, tensors, run_options)

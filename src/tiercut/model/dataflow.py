@@ -109,7 +109,7 @@ def _in_order(nodes: list[Node], known: set[str], label: str) -> list[Node]:
     if len(ordered) < len(nodes):
         stuck = next(node.proto for node, count in zip(nodes, waiting, strict=True) if count > 0)
         raise ModelError(
-            f"In {label}, the {stuck.op_type} node {stuck.name!r} reads a value that nothing makes before it. "
+            f"In {label}, the {stuck.op_type} node {stuck.name!r} reads a value that nothing makes. "
             "Export the model again."
         )
     return ordered

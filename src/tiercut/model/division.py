@@ -27,14 +27,12 @@ class Division:
         if untyped := [name for name in inner if name not in inferred]:
             raise self._refusal(f"{untyped[0]!r} is not a tensor of numbers, so it cannot cross")
         self._seams = Seams(model, inferred)
-        declared = {name: each for name, each in declared_types(model).items() if each.HasField("type")}
+        declared = {name: each for name, each in declared_types(model).items() if each.type.ByteSize()}
         self.types = self._seams.types | declared | {name: self._seams.types[name] for name in inner}
 
     def check_range(self, start: int, stop: int) -> None:
         if not 0 <= start <= stop < len(self.cuts):
-            raise InputError(
-                f"Cannot run from cut {start} to cut {stop}: they must be in order, from 0 to {len(self.cuts) - 1}."
-            )
+            raise InputError(f"Cuts {start} and {stop} must be in order, from 0 to {len(self.cuts) - 1}.")
 
     def part(self, start: int, stop: int) -> ModelProto:
         """The blocks between two cuts. Tensors that cross both cuts go around it, and are not its outputs."""

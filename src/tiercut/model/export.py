@@ -1,13 +1,12 @@
 """Blocks, or the parts of one split, as plain ONNX files with a manifest."""
 
 import hashlib
-import io
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from onnx import ModelProto, ValueInfoProto, helper
+from onnx import ValueInfoProto, helper
 
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike, replacing
@@ -118,25 +117,17 @@ def _write(division: Division, path: Path, tier: Tier | None, start: int, stop: 
     if not part.graph.output:
         return None
     part.producer_name = "tiercut"
-    content = _as_one_message(division.model, part, overflow=path.with_suffix(".data"))
     with replacing(path) as file:
-        file.write(content)
+        division.model.weights.write(part, file, overflow=path.with_suffix(".data"))
     return FileEntry(
         file=path.name,
-        sha256=hashlib.sha256(content).hexdigest(),
+        sha256=hashlib.sha256(path.read_bytes()).hexdigest(),
         tier=tier,
         start_cut=start,
         stop_cut=stop,
         inputs=[each.name for each in part.graph.input if each.name in division.cuts[start]],
         outputs=[each.name for each in part.graph.output],
     )
-
-
-def _as_one_message(model: Model, part: ModelProto, overflow: Path) -> bytes:
-    """Some runtimes have a parser of their own, which may not merge messages as protobuf does."""
-    pieces = io.BytesIO()
-    model.weights.write(part, pieces, overflow)
-    return bytes(ModelProto.FromString(pieces.getvalue()).SerializeToString())
 
 
 def _cut_entry(cut: Cut, division: Division) -> CutEntry:

@@ -22,7 +22,7 @@ class Model:
     def __init__(self, path_or_bytes: Source) -> None:
         check_source(path_or_bytes)
         path = None if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute()
-        content = path_or_bytes if isinstance(path_or_bytes, bytes) else _read(path_or_bytes)
+        content = path_or_bytes if isinstance(path_or_bytes, bytes) else _read(Path(path_or_bytes))
         self.name = path.stem if path else "model"
         self.label = label(path_or_bytes)
         try:
@@ -41,10 +41,9 @@ class Model:
         return f"Model({self.name!r}, hash={self.hash[:12]!r})"
 
 
-def _read(path: Source) -> bytes:
-    assert not isinstance(path, bytes)
+def _read(path: Path) -> bytes:
     try:
-        return read_bytes(path, min(MAX_FILE_MB, Path(path).stat().st_size / 1e6 + 1))
+        return read_bytes(path, min(MAX_FILE_MB, path.stat().st_size / 1e6 + 1))
     except ValueError as error:
         raise ModelError(str(error)) from None
 
@@ -69,7 +68,7 @@ def _hash(proto: ModelProto) -> str:
     _strip(bare.graph)
     for node in all_nodes(bare):
         for field in ("name", "doc_string", "metadata_props"):
-            node.ClearField(field)  # type: ignore[arg-type]
+            node.ClearField(field)
         for graph in subgraphs(node):
             _strip(graph)
     for tensor in all_tensors(bare):
@@ -80,7 +79,7 @@ def _hash(proto: ModelProto) -> str:
 
 def _strip(graph: GraphProto) -> None:
     for field in ("name", "doc_string", "metadata_props", "value_info"):
-        graph.ClearField(field)  # type: ignore[arg-type]
+        graph.ClearField(field)
     for value in (*graph.input, *graph.output):
         value.ClearField("doc_string")
         value.ClearField("metadata_props")

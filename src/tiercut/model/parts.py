@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
 from tiercut.errors import ModelError
 from tiercut.model.feeds import DTYPES
 from tiercut.model.model import Model
 from tiercut.model.runtime import Adjust, RuntimeOptions, inferred_outputs, loading, open_session
-from tiercut.model.weights import is_stub
+from tiercut.model.weights import take_large_initializers
 
 Types = dict[str, ValueInfoProto]
 
@@ -60,7 +60,7 @@ def infer_types(model: Model, names: Iterable[str], options: RuntimeOptions) -> 
             value.type.tensor_type.ClearField("shape")
     recorded = {each.name: each.type.tensor_type.elem_type for each in model.proto.graph.value_info}
     for value in probe.graph.output:
-        if recorded.get(value.name) and not value.HasField("type"):
+        if recorded.get(value.name) and not value.type.ByteSize():
             value.type.tensor_type.elem_type = recorded[value.name]
     with loading(model.label):
         outputs = inferred_outputs(model.weights.filled(probe).SerializeToString(), options)
@@ -70,11 +70,8 @@ def infer_types(model: Model, names: Iterable[str], options: RuntimeOptions) -> 
 def _weights_to_inputs(graph: GraphProto) -> None:
     """Inference needs only the shapes of large weights."""
     listed = {each.name for each in graph.input}
-    large = [each for each in graph.initializer if is_stub(each) and each.name not in listed]
+    large = [each for each in take_large_initializers(graph) if each.name not in listed]
     graph.input.extend(helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in large)
-    small: list[TensorProto] = [each for each in graph.initializer if not is_stub(each)]
-    del graph.initializer[:]
-    graph.initializer.extend(small)
 
 
 def _typed(name: str, kind: str, shape: list[Any]) -> ValueInfoProto:

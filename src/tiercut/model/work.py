@@ -29,7 +29,7 @@ class Operation(NamedTuple):
 
 
 class Work(NamedTuple):
-    """`operations` are in an order in which they can run. A value that is no tensor of numbers has 0 bytes."""
+    """`operations` are in an order in which they can run. What is no tensor of numbers has 0 bytes."""
 
     operations: list[Operation]
     tensor_bytes: dict[str, int]
