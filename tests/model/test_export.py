@@ -59,6 +59,12 @@ def test_cuts_lists_sizes_for_the_given_shape(tmp_path, cli):
     assert "602,112" in assumed.out
 
 
+def test_a_size_that_the_model_cannot_take_points_to_the_option(shared, cli):
+    result = cli("cuts", models.yolo(shared, dynamic=True).path, "--shape", "1x3x100x100")
+    assert result.status == 2
+    assert "try another size with --shape" in result.err
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

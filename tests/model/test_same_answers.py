@@ -54,6 +54,13 @@ def test_yolo(shared, dynamic):
     assert len(check_splits(models.yolo(shared, dynamic), all_fused=False)) == 14
 
 
+def test_quantised_yolo_is_cut_where_several_tensors_cross(shared, tmp_path):
+    cuts = check_splits(
+        models.quantised(tmp_path, source=models.yolo(shared, True)), all_fused=False, count=4
+    )
+    assert max(len(cut.tensors) for cut in cuts) > 1
+
+
 @pytest.mark.parametrize("build", [models.ocr_detector, models.ocr_recogniser])
 def test_rapidocr(build):
     assert len(check_splits(build(), all_fused=False)) == 14

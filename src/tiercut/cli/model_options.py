@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tiercut.errors import InputError
+from tiercut.errors import InputError, TiercutError
 
 if TYPE_CHECKING:
     from tiercut.model.runtime import RuntimeOptions
@@ -21,10 +21,8 @@ Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="[NAME=]1x3x640x640", help="The size of an input with dynamic axes."),
 ]
-Rule = Annotated[
-    str, typer.Option(help="`spread`: small cuts, spread over the work. `single-tensor`: all such.")
-]
-Count = Annotated[int, typer.Option(help="The most inner cuts that `spread` chooses.")]
+Rule = Annotated[str, typer.Option(help="spread (small cuts all over the work), or single-tensor.")]
+Count = Annotated[int, typer.Option(help="The most inner cuts that spread chooses.")]
 
 
 def runtime_options(providers: list[str] | None, threads: int | None) -> "RuntimeOptions":
@@ -36,7 +34,7 @@ def runtime_options(providers: list[str] | None, threads: int | None) -> "Runtim
 def made_up_feed(model: Path, options: "RuntimeOptions", shapes: list[str] | None) -> dict[str, Any]:
     """Inputs of the sizes that `--shape` gives. Says which sizes it had to assume."""
     from tiercut.cli.output import say
-    from tiercut.model.runtime import example_feed, open_session
+    from tiercut.model.runtime import example_feed, open_session, run_session
 
     session = open_session(model, options)
     inputs = session.get_inputs()
@@ -46,6 +44,10 @@ def made_up_feed(model: Path, options: "RuntimeOptions", shapes: list[str] | Non
         if each.name in feed.keys() - given.keys() and list(feed[each.name].shape) != each.shape:
             size = "x".join(map(str, feed[each.name].shape))
             say(f"{each.name} has dynamic axes. Assuming --shape {each.name}={size}")
+    try:
+        run_session(session, None, feed)
+    except TiercutError as error:
+        raise InputError(f"{model}: {error}. The input was made up; try another size with --shape.") from None
     return feed
 
 

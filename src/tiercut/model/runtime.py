@@ -2,9 +2,11 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ Adjust = Callable[[Any], None]  # changes our own copy of the SessionOptions
 InferenceSession = onnxruntime.InferenceSession
 
 MAX_THREADS = 1024
+_CUDA = "CUDAExecutionProvider"
 _ONLY_FATAL = 4
 # A serialised model with an empty graph and opset 13, spelt out so that `onnx` need not be imported.
 _EMPTY_MODEL = b"\x08\x07:\x03\x12\x01gB\x02\x10\r"
@@ -153,6 +156,8 @@ def _open(source: Source, options: RuntimeOptions, is_part: bool, adjust: Adjust
         session.disable_fallback()
         return session
 
+    if _CUDA in options.provider_names and _CUDA in onnxruntime.get_available_providers():
+        _load_cuda_libraries()
     given = options.sess_options
     # A copy of SessionOptions loses the providers and custom operators that were registered on it.
     if given is not None and getattr(given, "has_providers", bool)():
@@ -163,6 +168,14 @@ def _open(source: Source, options: RuntimeOptions, is_part: bool, adjust: Adjust
         if given is None or "not a registered function/op" not in str(error):
             raise
         return make(given)
+
+
+@cache
+def _load_cuda_libraries() -> None:
+    """ONNX Runtime finds CUDA and cuDNN that pip installed only when it is asked to look."""
+    if hasattr(onnxruntime, "preload_dlls"):
+        with redirect_stdout(sys.stderr):
+            onnxruntime.preload_dlls()
 
 
 def _available_providers(options: RuntimeOptions) -> tuple[Any, Any]:
