@@ -8,8 +8,8 @@ from typing import TypeAlias
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
 from tiercut.plugins import make, names_own_code
-from tiercut.policies.agents.recipes import AGENTS
 from tiercut.policies.adaptive.policy import Adaptive
+from tiercut.policies.agents.recipes import AGENTS
 from tiercut.policies.contract import Policy, Recipe
 from tiercut.policies.fixed import Fixed, Local
 from tiercut.policies.neurosurgeon import LeastEnergy, LeastLatency
