@@ -12,23 +12,30 @@ DAY_S = 86_400
 MAX_ROWS_OF_MIXED_SPELLING = 100_000  # these are parsed one by one
 
 _CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?", re.IGNORECASE)
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)[-/.]")
 _G_NETTRACK = "%Y.%m.%d_%H.%M.%S"
 Seconds = NDArray[np.float64]
 
 
 def readings_of_dates(cells: "pd.Series[str]") -> list[Seconds]:
     """Seconds since the earliest date, NaN where a cell holds none. Two where day and month could swap."""
-    first = str(cells.dropna().iloc[0]).strip()
-    if _CLOCK.fullmatch(first):
+    if _CLOCK.fullmatch(_example(cells)):
         return [_across_midnight(_parse("2000-01-01 " + cells.str.strip(), day_first=False))]
-    if re.match(r"\d{4}", first):
-        return [_parse(cells, day_first=False)]
-    if re.match(r"\d+\.\d+\.", first):  # with dots, nobody puts the month first
-        return [_parse(cells, day_first=True)]
-    readings = [_parse(cells, day_first) for day_first in (False, True)]
-    unread = [np.isnan(seconds).sum() for seconds in readings]
-    best = [seconds for seconds, count in zip(readings, unread, strict=True) if count == min(unread)]
-    return best[:1] if np.array_equal(best[0], best[-1], equal_nan=True) else best
+    readings = [_parse(cells, day_first) for day_first in _possible_day_first(cells)]
+    return readings[:1] if np.array_equal(readings[0], readings[-1], equal_nan=True) else readings
+
+
+def _example(cells: "pd.Series[str]") -> str:
+    return next((cell.strip() for cell in cells.head(100).dropna() if re.search(r"\d", cell)), "")
+
+
+def _possible_day_first(cells: "pd.Series[str]") -> list[bool]:
+    if not (example := _DAY_AND_MONTH.match(_example(cells))):
+        return [False]
+    pairs = [match for start in cells.str[:6].dropna().unique() if (match := _DAY_AND_MONTH.match(start))]
+    if example[2] == "." or any(int(pair[1]) > 12 for pair in pairs):  # with dots, the day always leads
+        return [True]
+    return [False] if any(int(pair[3]) > 12 for pair in pairs) else [False, True]
 
 
 def _parse(cells: "pd.Series[str]", day_first: bool) -> Seconds:
@@ -41,7 +48,7 @@ def _parse(cells: "pd.Series[str]", day_first: bool) -> Seconds:
 
 
 def _format(cells: "pd.Series[str]", day_first: bool) -> str:
-    first = str(cells.dropna().iloc[0]).strip()
+    first = _example(cells)
     if re.fullmatch(r"[\d.]{10}_[\d.]{8}", first):
         return _G_NETTRACK
     guess = guess_datetime_format(first, dayfirst=day_first)

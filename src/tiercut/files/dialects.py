@@ -12,7 +12,7 @@ SAMPLE_CHARACTERS = 2_000_000
 SPACES, NO_SEPARATOR = " ", "\x1f"
 
 _FILLER = re.compile(r'[\s,;|"]*|sep=.')  # an empty row, or Excel's hint
-_DATE = re.compile(r"\d:\d\d|\d[-/.]\d+[-/.]\d")
+_DATE = re.compile(r"(?:[A-Za-z]{3,9},? ){0,2}\d(.*\d)?(:\d\d|[-/.]\d+[-/.]\d)")
 _DECIMAL_COMMA = re.compile(r"\s*(-?\d+)(,\d+)?\s*")
 _SPACED_CELL = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^)\]]*[)\]])?)')  # "Rate (Mbps)" is one cell
 Row = list[str]
@@ -39,7 +39,7 @@ def dialect_of(text: str) -> Dialect:
         return Dialect(NO_SEPARATOR, None, 0, "", [], 0)
     separator = _separator(list(lines.values()))
     rows = {number: _cells(line, separator) for number, line in lines.items()}
-    header_line, first_line = _find_start(rows)
+    header_line, first_line = _find_start(rows, separator)
     body = [row for number, row in rows.items() if number >= first_line and not lines[number].startswith("#")]
     header = [] if header_line is None else rows[header_line]
     title = " ".join(line for number, line in lines.items() if number < first_line and number != header_line)
@@ -48,7 +48,7 @@ def dialect_of(text: str) -> Dialect:
 
 
 def looks_like_date(cell: str) -> bool:
-    return bool(_DATE.search(cell))
+    return bool(_DATE.match(cell[:50]))
 
 
 def _cells(line: str, separator: str) -> Row:
@@ -101,20 +101,21 @@ def _mostly(votes: list[bool]) -> bool:
     return 2 * sum(votes) > len(votes)
 
 
-def _find_start(rows: dict[int, Row]) -> tuple[int | None, int]:
+def _find_start(rows: dict[int, Row], separator: str) -> tuple[int | None, int]:
     """The header's line, if there is one, and the first line of values."""
     later = _later_half(list(rows.values()))
     if not later:
         return min(rows), min(rows) + 1
     width = max(map(len, later))
     numeric = [k for k in range(width) if any(is_number(_cell(row, k)) for row in later)]
-    first_clean = next((line for line, row in rows.items() if _holds_values(row, numeric)), max(rows))
-    above = [line for line in rows if line < first_clean]
-    if headers := [line for line in above if _names_columns(rows[line], numeric, width)]:
+    steady = [k for k in range(width) if all(_is_value(_cell(row, k)) for row in later)] or numeric[:1]
+    first = next((n for n, row in rows.items() if all(_is_value(_cell(row, k)) for k in steady)), max(rows))
+    # Spaces also divide a title into cells, so there a header must have as many as the values.
+    above = [line for line in rows if line < first and (separator != SPACES or len(rows[line]) == width)]
+    if headers := [line for line in above if _names_columns(rows[line], numeric)]:
         return headers[-1], headers[-1] + 1
-    first = first_clean
     while _is_damaged_row(rows.get(first - 1, []), numeric):
-        first -= 1  # a damaged row is reported later, never passed over as a title
+        first -= 1  # it is reported later, never passed over as a title
     return None, first
 
 
@@ -122,13 +123,8 @@ def _cell(row: Row, column: int) -> str:
     return row[column] if column < len(row) else ""
 
 
-def _present(row: Row, numeric: list[int]) -> Row:
-    return [_cell(row, column) for column in numeric if not is_missing(_cell(row, column))]
-
-
-def _holds_values(row: Row, numeric: list[int]) -> bool:
-    present = _present(row, numeric)
-    return 2 * sum(map(is_number, present)) > max(len(present), len(numeric) // 2)
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or looks_like_date(cell)
 
 
 def _is_damaged_row(row: Row, numeric: list[int]) -> bool:
@@ -136,9 +132,8 @@ def _is_damaged_row(row: Row, numeric: list[int]) -> bool:
     return any(is_number(cell) or is_missing(cell) for cell in cells)
 
 
-def _names_columns(row: Row, numeric: list[int], width: int) -> bool:
-    """Text above the numbers, no wider than they are. Only an index column may lack a name."""
-    names = _present(row, numeric)
-    named_enough = len(names) >= max(len(numeric) - (not _cell(row, 0)), 1)
-    is_text = not any(map(is_number, names)) and not any(map(looks_like_date, row))
-    return named_enough and is_text and len(list(filter(None, row))) <= width
+def _names_columns(row: Row, numeric: list[int]) -> bool:
+    """Text above the numbers. A first cell alone above several columns of them is a title."""
+    names = [_cell(row, column) for column in numeric if not is_missing(_cell(row, column))]
+    is_title = len(numeric) > 1 and not any(row[1:])
+    return bool(names) and not (is_title or any(map(is_number, names)) or any(map(looks_like_date, row)))

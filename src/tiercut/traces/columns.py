@@ -52,16 +52,15 @@ def mbps_per_cell(table: Table, column: int, source: Source) -> float:
     if source.unit is not None:
         return mbps_per(source.unit)
     name = table.columns[column]
-    if factor := mbps_per_unit_in(name or table.dialect.title):
-        return factor
-    if name:
-        problem = f"{source.path}: the column {name!r} names no unit."
+    factor = mbps_per_unit_in(name) if name else mbps_per_unit_in(_title_without_amounts(table)) or 1.0
+    if factor is None or np.isnan(factor):
+        problem = f"{source.path}: {name or table.dialect.title[:80]!r} names no clear unit."
         raise source.unsettled(problem, "Give it with --unit (Mbps, kbps, bps, MB/s, ...)", unit="UNIT")
-    return 1.0
+    return factor
 
 
 def time_column(table: Table, rates: int) -> int | None:
-    """The column that is named as one; failing that the first, if it holds dates or stands beside the rates."""
+    """The column named as one; else the first, if it holds dates or is the rates' only neighbour."""
     others = [column for column in _filled(table) if column != rates]
     if named := [column for column in others if _names_time(table.columns[column])]:
         # Of a date and a clock time in two columns, the clock time is the one that moves.
@@ -82,6 +81,10 @@ def times_s(table: Table, column: int) -> Floats:
     known = times[np.isfinite(times)]
     if len(known) < 2 or not table.holds_numbers(column):
         return times
+    if not table.columns[column] and (seconds_per_unit_in(_title_without_amounts(table)) or 1) < 1:
+        raise InputError(
+            f"{table.source}: its title may give the times' unit. Add a header such as time_ms,mbps."
+        )
     unit_s = seconds_per_unit_in(table.columns[column]) or _unit_by_size_s(known, table)
     times -= known[0]
     times *= unit_s
@@ -100,6 +103,11 @@ def _unit_by_size_s(times: Floats, table: Table) -> float:
                 "Name the column time_s or time_days."
             )
     return next((unit_s for unit_s in (1e-3, 1e-6, 1e-9) if 5e8 < times[0] * unit_s < 5e9), 1.0)
+
+
+def _title_without_amounts(table: Table) -> str:
+    """`Rates in kbps` gives the values' unit; `a 1 Gbps link` does not."""
+    return re.sub(r"\d[\s-]*[A-Za-z/]+", "", table.dialect.title)
 
 
 def _filled(table: Table) -> list[int]:

@@ -38,7 +38,7 @@ def trace_of_packets(table: Table, source: Source) -> Trace:
     steps = max(packets_ms[-1] // step_ms, 1)
     if packets_ms[-1] == 0 or steps > MAX_STEPS:
         raise InputError(
-            f"{source.path}: as a Mahimahi trace it ends at {packets_ms[-1]:g} ms, but it must last from 1 ms "
+            f"{source.path}: as a Mahimahi trace it ends at {packets_ms[-1]:g} ms, but must last from 1 ms "
             f"to {MAX_STEPS:,} steps of {step_ms:g} ms. If its numbers are rates, give their --unit."
         )
     edges_ms = np.append(np.arange(steps) * step_ms, packets_ms[-1])  # the last step takes in what is left

@@ -56,7 +56,7 @@ def synthetic_trace(name: str, seed: int = 0) -> Trace:
 
 
 def _drift(random: np.random.Generator, constant_s: float) -> Floats:
-    """Noise of variance 1 whose correlation fades exponentially. Made from its spectrum, it loops smoothly."""
+    """Noise of variance 1 whose correlation fades exponentially. Made from a spectrum, it loops smoothly."""
     lags_s = np.minimum(np.arange(SECONDS), SECONDS - np.arange(SECONDS))
     power = np.abs(np.fft.rfft(np.exp(-lags_s / constant_s)))
     phases = np.exp(2j * np.pi * random.random(len(power)))

@@ -1,5 +1,6 @@
 """Units of rate and time, as people write them in options and in column names."""
 
+import math
 import re
 
 from tiercut.errors import InputError
@@ -21,9 +22,12 @@ _TIME_UNITS = {
 
 def mbps_per(unit: str) -> float:
     """How many Mbit/s one `unit` is."""
-    if match := _WHOLE.fullmatch(unit.strip()):
-        return _mbps(match)
-    raise InputError(f"Unknown unit {unit!r}. Use Mbps, kbps, Gbps, bps, MB/s or kB/s.")
+    match = _WHOLE.fullmatch(unit.strip())
+    if not match or math.isnan(_mbps(match)):
+        raise InputError(
+            f"Unclear unit {unit!r}. Use Mbps, kbps, Gbps or bps for bits, MB/s or kB/s for bytes."
+        )
+    return _mbps(match)
 
 
 def mbps_per_unit_in(name: str) -> float | None:
@@ -33,6 +37,9 @@ def mbps_per_unit_in(name: str) -> float | None:
 
 
 def _mbps(unit: re.Match[str]) -> float:
+    """NaN where the letter case does not tell bits from bytes."""
+    if re.fullmatch(r"[mg]b[/_]s(ec)?|[KMG]?B[/_]S(EC)?", unit[0]):
+        return math.nan
     # A capital B means bytes, except in MBPS, where every letter is a capital.
     shouted = unit[0].isupper() and unit["per"] == "P"
     in_bytes = unit["amount"].lower().startswith("byte") or (unit["amount"] == "B" and not shouted)

@@ -1,6 +1,7 @@
 """Pixels: planar bytes as they are, or as what a prediction from their neighbours gets wrong."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def _follows_previous(channel: int) -> bool:
 
 
 @compilable
-def _predict(left: int, above: int, corner: int) -> int:
+def _predict(left: Any, above: Any, corner: Any) -> Any:
     """The median edge detector of JPEG-LS: the gradient's guess, kept between the two neighbours."""
     # Written so that as little as possible waits for `left`, the pixel that was just decoded.
     return left + above - min(max(left, min(above, corner)), max(above, corner))
@@ -85,13 +86,16 @@ def _subtract_predictions(planes: Array, errors: Array) -> None:
 
 @kernel
 def _add_predictions(planes: Array) -> None:
-    """In place: errors in, pixels out."""
-    outside = np.zeros(planes.shape[2], np.uint8)
-    for plane in range(planes.shape[0]):
-        for row in range(planes.shape[1]):
-            here = planes[plane, row]
+    """In place: errors in, pixels out. A pixel waits for its left neighbour, so two rows take turns."""
+    count, rows, columns = planes.shape
+    outside, spare = np.zeros(columns, np.uint8), np.zeros(columns, np.uint8)
+    for plane in range(count):
+        for row in range(0, rows, 2):
             above = planes[plane, row - 1] if row else outside
-            left = corner = 0
-            for column in range(len(here)):
-                left = (here[column] + _predict(left, np.int64(above[column]), corner)) & 255
-                here[column], corner = left, np.int64(above[column])
+            upper, lower = planes[plane, row], planes[plane, row + 1] if row + 1 < rows else spare
+            corner = upper_left = lower_left = np.int64(0)
+            for column in range(columns):
+                pixel = (upper[column] + _predict(upper_left, np.int64(above[column]), corner)) & 255
+                lower_left = (lower[column] + _predict(lower_left, pixel, upper_left)) & 255
+                upper[column], lower[column] = pixel, lower_left
+                corner, upper_left = np.int64(above[column]), pixel

@@ -1,0 +1,150 @@
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tiercut.errors import InputError
+from tiercut.traces import Trace, read_link, read_trace
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="t.csv", **options):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return read_trace(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("5\t8\n6\t0\n8\t4\n9\t2\n", {}),
+        ("time_ms,uplink_kbps\n0,8000\n1000,0\n3000,4000\n4000,2000\n", {}),
+        ("Rate (MB/s);Time (s);RTT (ms)\n1;0;9\n0;1;9\n0,5;3;9\n0,25;4;9\n", {}),
+        ("ts,MBPS\n1700000000000,8\n1700000001000,0\n1700000003000,4\n1700000004000,2\n", {}),
+        (
+            "Date,Time,rateMbps\n" + "".join(f"1/2/24,10:00:0{t},{r}\n" for t, r in ["08", "10", "34", "42"]),
+            {},
+        ),
+        ("Time,Mbit/s\n45352.5,8\n45352.50001157,0\n45352.50003472,4\n45352.5000463,2\n", {}),
+        ("Zeit;Mbit/s\n0;8\n1;0\n3;4\n4;2\n", {}),
+        ("Uplink of the van in kbps\n0,8000\n1,0\n3,4000\n4,2000\n", {}),
+        ("t,down,up\n0,1,8e6\n1,1,0\n3,1,4e6\n4,1,2e6\n", {"column": "UP", "unit": "bps"}),
+        ("A 1 Gbps link, 20 ms away\n0 8\n1 0\n3 4\n4 2\n", {}),
+        ("0 1 8\n1 1 0\n3 1 4\n4 1 2\n", {"column": 3}),
+        ("t,mbps\n0,8\n1,0\n2,-1\nx,7\n3,4\n4,2\n5,\n", {"skip_bad_rows": True}),
+    ],
+    ids=range(12),
+)
+def test_one_trace_in_many_forms(read, text, options):
+    trace = read(text, **options)
+    assert trace.times_s == pytest.approx([0, 1, 3, 4, 5])
+    assert trace.mbps == pytest.approx([8, 0, 4, 2])
+
+
+def test_rows_without_times_last_a_second_or_the_period(read):
+    assert read("10\n20\n30\n").mean_mbps == 20
+    assert read("7").duration_s == 1
+    assert read("t,mbps\n9,1\n2,3\n", period_s=0.25).times_s.tolist() == [0, 0.25, 0.5]
+    assert read("response_time,mbps,loss\n9,1,0\n2,3,0\n").times_s.tolist() == [0, 1, 2]
+
+
+def test_rows_of_one_time_share_its_span(read):
+    assert read("0 1\n0 2\n1 3\n2 4\n2 5\n").times_s.tolist() == [0, 0.5, 1, 2, 2.5, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("up_mbps,down_mbps\n1,2\n", r"could be in 'up_mbps', 'down_mbps'.*--column up_mbps -o t-clean.csv"),
+        ("0 1 2\n1 1 2\n", "could be in column 1, .*--column 3"),
+        ("50 kbps\n60 kbps\n", "--column 1"),
+        ("Throughput\n1\n", "'Throughput' names no clear unit.*--unit"),
+        ("rate (mb/s)\n1\n", "no clear unit"),
+        ("time,throughput,note\n0,1\n1,2\n", "no clear unit"),
+        ("time in ms and rate in Mbps\n0 1\n500 2\n", "title may give the times' unit"),
+        ("t,mbps\n0,1\n2,1\n1,1\n", "line 4: time runs backwards, from 2 to 1.*--period-s 1"),
+        ("21,7\n16,1\n30,5\n", "decimal comma"),
+        ("t,mbps\n0,1\n0,2\n", "same time.*--period-s"),
+        ("time,mbps\nearly,1\nlate,2\n", "'early' is not a time.*--period-s"),
+        ("time,mbps\n45352.5,1\n45352.51,2\n", "seconds or a spreadsheet's days"),
+        ("1\n\n-2\n3\n", r"line 3: the rate -2.* is negative.*1 of 3 rows.*--skip-bad-rows"),
+        ("mbps\n1\nfast\n3\n", "line 3: the rate 'fast' is not a number"),
+        ("5e9\n4e9\n", "line 1.*--unit"),
+        ("dear reader\nhello\n", "no column of numbers"),
+        ('{"intervals": [], "error": "unable to connect"}', "unable to connect"),
+        ('{"intervals": [{"sum": {"seconds": 1}}]}', r"intervals\[0\].sum.bits_per_second"),
+        ('{"a":' * 100_000, "iperf3"),
+        ("\n".join(map(str, [*range(2000), 5, 2001])), "line 2001: time runs backwards.*Mahimahi"),
+        ("\n".join(str(10**12 + ms) for ms in range(50)), "Mahimahi.*must last"),
+    ],
+    ids=range(21),
+)
+def test_an_unclear_file_gets_its_cause_and_remedy(read, text, message):
+    with pytest.raises(InputError, match=re.compile(rf"t\.csv.*{message}", re.DOTALL)):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"column": "0"}, {"column": "z"}, {"unit": "furlongs"}, {"period_s": -1}, {"period_s": np.nan}],
+)
+def test_nonsense_options_are_refused(read, options):
+    with pytest.raises(InputError):
+        read("t,mbps\n0,1\n", **options)
+
+
+def test_iperf_intervals_keep_their_length_and_skip_the_warm_up(read):
+    sums = [(1, 9e6, True), (1, 2e6, False), (0.5, 8e6, False)]
+    intervals = [
+        {"sum": dict(zip(("seconds", "bits_per_second", "omitted"), row, strict=True))} for row in sums
+    ]
+    trace = read(json.dumps({"intervals": intervals}))
+    assert (trace.times_s.tolist(), trace.mbps.tolist()) == ([0, 1, 1.5], [2, 8])
+
+
+def test_mahimahi_gaps_are_outages(read):
+    text = "\n".join(map(str, [*range(500), *range(900, 1001)]))
+    trace = read(text, name="no-suffix")
+    assert (trace.rate_at(0.25), trace.rate_at(0.7)) == (pytest.approx(12), 0)
+    assert trace.mean_mbps == pytest.approx(601 * 12 / 1000)
+    assert read(text, unit="Mbps").duration_s == 601
+    assert (
+        read("1\n", name="12mbps.up").mean_mbps == read("1\n", unit="mahimahi").mean_mbps == pytest.approx(12)
+    )
+
+
+@given(st.lists(st.tuples(st.integers(1, 5000), st.floats(0, 1e4)), min_size=1, max_size=8))
+def test_a_saved_trace_reads_back_the_same(tmp_path, rows):
+    trace = Trace(np.cumsum([0, *(ms / 1e3 for ms, _ in rows)]), [mbps for _, mbps in rows])
+    trace.save(tmp_path / "saved.csv")
+    back = read_link(tmp_path / "saved.csv")
+    assert (back.duration_s, back.mean_mbps) == pytest.approx((trace.duration_s, trace.mean_mbps))
+    assert [back.rate_at(start_s + 1e-4) for start_s in trace.times_s[:-1]] == pytest.approx(trace.mbps)
+
+
+@pytest.mark.parametrize(
+    ("spec", "mbps"),
+    [("50Mbps", 50), ("0.5 gbit/s", 500), ("2MB/s", 16), ("2MBps", 16), ("1e3kbps", 1), ("0mbps", 0), (7, 7)],
+)
+def test_constant_links(spec, mbps):
+    assert read_link(spec).mean_mbps == pytest.approx(mbps)
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ("50", "needs a unit"),
+        ("-5Mbps", "from 0"),
+        ("4g", "unit"),
+        ("gone.csv", "no such file"),
+        ([1], "list"),
+    ],
+)
+def test_bad_links(spec, cause):
+    with pytest.raises(InputError, match=cause):
+        read_link(spec)

@@ -1,0 +1,49 @@
+"""Tensors like those that cross in practice."""
+
+import numpy as np
+from PIL import Image, ImageOps
+
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+
+
+def picture(batch=1, channels=3, rows=33, columns=40):
+    """Smooth, with a little noise; uint8, channels first."""
+    y, x = np.mgrid[:rows, :columns]
+    shifts = np.arange(batch * channels).reshape(batch, channels, 1, 1)
+    noise = np.random.default_rng(0).normal(0, 1.5, (batch, channels, rows, columns))
+    return (128 + 110 * np.sin(x / 9 + y / 7 + shifts / 5) + noise).astype(np.uint8)
+
+
+def normalised(pixels):
+    return (pixels / np.float32(255) - MEAN[:, None, None]) / STD[:, None, None]
+
+
+def activations(shape=(1, 16, 20, 20), dtype=np.float32):
+    return np.random.default_rng(0).normal(size=shape).clip(0).astype(dtype)
+
+
+def photos(shared):
+    """As ResNet-18 takes them."""
+    for path in sorted((shared / "data" / "photos").glob("*/*")):
+        image = ImageOps.fit(Image.open(path).convert("RGB"), (256, 256), Image.Resampling.BILINEAR)
+        yield np.ascontiguousarray(normalised(np.asarray(image)[None, 16:240, 16:240].transpose(0, 3, 1, 2)))
+
+
+def one_of_each():
+    """Between them, under the four encodings, these use every method, layout and kind."""
+    return {
+        "photo": normalised(picture(batch=2)),
+        "last": normalised(picture()).transpose(0, 2, 3, 1).astype(np.float16),
+        "camera": picture()[0].transpose(1, 2, 0),
+        "alpha": picture(channels=4),
+        "grey": picture(channels=1)[0, 0],
+        "few": (np.arange(3000) % 7 - 3).astype(np.int32),
+        "relu": activations(),
+        "tokens": activations((1, 40, 64)) * np.arange(64, dtype=np.float32),
+        "flat": activations((2500,), np.float64),
+        "ids": np.arange(2000),
+        "mask": activations((9000,)) > 1,
+        "text": np.array(["", "naïve", "x" * 300], object),
+        "scalar": np.array(1.5, np.float32),
+        "empty": np.zeros((0, 6), np.float32),
+    }
