@@ -79,7 +79,7 @@ def measure():
     )
     frames = [tensors_at_cuts(blocks, image) for image in images]
     yield from compared("a 602 kB photo", images, "zstd level 1", by_zstd, target="76 kB")
-    yield from compared("a 602 kB photo", images, "PNG of its pixels", by_png)
+    yield from compared("the same photo", images, "PNG of its pixels", by_png)
     inner = [tensor for frame in frames[::6] for tensors in frame[1:-1] for tensor in tensors.values()]
     yield from compared("inner tensors", inner, "zstd level 1", by_zstd)
     (small_ms,) = median_ms(lambda: by_tiercut(frames[0][-1]["logits"]), rounds=500)

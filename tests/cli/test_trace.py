@@ -47,6 +47,10 @@ def test_an_input_is_never_replaced(cli):
     assert Path("a.txt").read_text().startswith("0 10")
 
 
+def test_a_file_option_without_a_file_is_refused(cli):
+    assert "--period-s applies only to files" in cli("trace", "wifi", "--period-s", "2").err
+
+
 def test_the_report_is_small_and_names_stay_text(cli):
     Path("<b>long.txt").write_text("5\n0\n" * 100_000)
     assert "wifi (synthetic)" in cli("trace", "<b>long.txt", "wifi", "--report", "r.html").out

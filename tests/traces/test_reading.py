@@ -112,6 +112,7 @@ def test_mahimahi_gaps_are_outages(read):
     trace = read(text, name="no-suffix")
     assert (trace.rate_at(0.25), trace.rate_at(0.7)) == (pytest.approx(12), 0)
     assert trace.mean_mbps == pytest.approx(601 * 12 / 1000)
+    assert read("50\n100\n150\n", name="slow.up").mbps == pytest.approx([0.24] * 7)
     assert read(text, unit="Mbps").duration_s == 601
     assert (
         read("1\n", name="12mbps.up").mean_mbps == read("1\n", unit="mahimahi").mean_mbps == pytest.approx(12)

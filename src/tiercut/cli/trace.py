@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from tiercut.cli.output import say, show_json, show_table
+from tiercut.errors import InputError
 
 if TYPE_CHECKING:
     from tiercut.traces import TraceSummary
@@ -14,9 +15,7 @@ if TYPE_CHECKING:
 def trace(
     files: Annotated[
         list[str],
-        Argument(
-            metavar="FILE...", help="Tables of rates, iperf3 JSON or Mahimahi files; or wifi, 5g, 50Mbps."
-        ),
+        Argument(help="Tables of rates, iperf3 JSON or Mahimahi files; or wifi, 5g, 50Mbps."),
     ],
     column: Annotated[str | None, Option(help="The rates' column: its name, or its number from 1.")] = None,
     unit: Annotated[
@@ -38,10 +37,11 @@ def trace(
     for path in filter(None, (output, report)):
         check_writable(path)
         _refuse_to_replace(path, files)
-    parts = [
-        read_link(file, column=column, unit=unit, period_s=period_s, skip_bad_rows=skip_bad_rows)
-        for file in files
-    ]
+    options = {"column": column, "unit": unit, "period_s": period_s, "skip_bad_rows": skip_bad_rows or None}
+    given = {name: value for name, value in options.items() if value is not None}
+    parts = [read_link(file, **given) for file in files]
+    if given and not any(Path(file).exists() for file in files):
+        raise InputError(f"--{min(given).replace('_', '-')} applies only to files, and none is named.")
     traces = parts if len(parts) == 1 else [*parts, Trace.joined(parts)]
     summaries = [summarize_trace(trace) for trace in traces]
     if as_json:
@@ -59,8 +59,6 @@ def trace(
 
 
 def _refuse_to_replace(path: Path, files: list[str]) -> None:
-    from tiercut.errors import InputError
-
     if path.resolve() in {Path(file).resolve() for file in files}:
         raise InputError(f"{path} is one of the inputs, and would be lost. Name another file.")
 

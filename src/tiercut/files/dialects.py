@@ -114,7 +114,7 @@ def _find_start(rows: dict[int, Row], separator: str) -> tuple[int | None, int]:
     above = [line for line in rows if line < first and (separator != SPACES or len(rows[line]) == width)]
     if headers := [line for line in above if _names_columns(rows[line], numeric)]:
         return headers[-1], headers[-1] + 1
-    while _is_damaged_row(rows.get(first - 1, []), numeric):
+    while len(row := rows.get(first - 1, [])) <= width and _is_damaged_row(row, numeric):
         first -= 1  # it is reported later, never passed over as a title
     return None, first
 

@@ -32,7 +32,10 @@ def write_trace_report(parts: Sequence[Trace], path: PathLike) -> None:
 
 def _over_time(trace: Trace) -> go.Figure:
     """A long trace is drawn as means, within a band of its extremes so that no outage is hidden."""
-    firsts = np.arange(0, len(trace.mbps), -(-len(trace.mbps) // MAX_POINTS))
+    firsts = np.arange(len(trace.mbps))
+    if len(firsts) > MAX_POINTS:
+        marks_s = np.linspace(0, trace.duration_s, MAX_POINTS // 2, endpoint=False)
+        firsts = np.unique(np.searchsorted(trace.times_s, marks_s, side="right") - 1)
     edges = np.append(firsts, len(trace.mbps))
     times_s = trace.times_s[edges]
     figure = go.Figure(layout={"xaxis": {"title": "Time (s)"}, "yaxis": RATE_AXIS, "hovermode": "x"})

@@ -12,7 +12,8 @@ from tiercut.traces.trace import Trace
 from tiercut.traces.units import mbps_per_unit_in
 
 PACKET_BITS = 1500 * 8
-STEP_S = 0.02  # keeps the bursts that a frame feels, and smooths over single packets
+STEP_S = 0.02  # keeps the bursts that a frame feels
+LONGEST_CROSSING_MS = 100  # the rest of a longer gap is an outage
 MAX_STEPS = 20_000_000
 SUFFIXES = (".up", ".down", ".mahi", ".mm")
 
@@ -42,9 +43,18 @@ def trace_of_packets(table: Table, source: Source) -> Trace:
             f"to {MAX_STEPS:,} steps of {step_ms:g} ms. If its numbers are rates, give their --unit."
         )
     edges_ms = np.append(np.arange(steps) * step_ms, packets_ms[-1])  # the last step takes in what is left
-    packets = np.diff(np.searchsorted(packets_ms, edges_ms[:-1]), append=len(packets_ms))
-    return Trace(
-        edges_ms / 1e3, packets * PACKET_BITS / BITS_PER_MEGABIT / np.diff(edges_ms / 1e3), source.name
+    packets_per_s = np.diff(_delivered_by(edges_ms, packets_ms)) / np.diff(edges_ms) * 1e3
+    return Trace(edges_ms / 1e3, packets_per_s * PACKET_BITS / BITS_PER_MEGABIT, source.name)
+
+
+def _delivered_by(edges_ms: Floats, packets_ms: Floats) -> Floats:
+    """A packet crosses during the gap before it, so that a slow link does not look like one that flickers."""
+    ends_ms, counts = np.unique(packets_ms, return_counts=True)
+    crossing_ms = np.minimum(np.diff(ends_ms, prepend=0), LONGEST_CROSSING_MS)
+    totals = counts.cumsum()
+    corners_ms = np.column_stack([ends_ms - crossing_ms, ends_ms]).ravel()
+    return np.append(
+        0, np.interp(edges_ms[1:], corners_ms, np.column_stack([totals - counts, totals]).ravel())
     )
 
 

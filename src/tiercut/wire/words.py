@@ -65,11 +65,11 @@ def _unpack_sparse(reader: Reader, count: int, word: np.dtype) -> Array:
 
 @kernel
 def _split_planes(words: Array, planes: Array) -> None:
-    kept = np.empty(planes.shape[1] + 1, np.uint32)
+    kept = np.empty(len(words), np.uint32)
     count = np.uint64(0)
     for word in words:  # no branch: where the zeros fall cannot be predicted
         kept[count] = word
-        count = min(count + np.uint64(word != 0), np.uint64(planes.shape[1]))
+        count += np.uint64(word != 0)
     for plane in range(planes.shape[0]):
         for index in range(planes.shape[1]):
             planes[plane, index] = kept[index] >> np.uint32(8 * plane)
