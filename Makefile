@@ -21,3 +21,9 @@ $(BIN)/python:
 .venv/%.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
+
+bench: .venv/dev.installed
+	$(BIN)/python -m benchmarks
+
+proto: .venv/dev.installed
+	$(BIN)/python -m grpc_tools.protoc -Isrc --python_out=src --pyi_out=src src/tiercut/transport/tiercut.proto

@@ -38,7 +38,7 @@ def made_up_feed(model: Path, options: "RuntimeOptions", shapes: list[str] | Non
 
     session = open_session(model, options)
     inputs = session.get_inputs()
-    given = dict(_parse_shape(text, [each.name for each in inputs]) for text in shapes or ())
+    given = dict(parse_shape(text, [each.name for each in inputs]) for text in shapes or ())
     feed = example_feed(session, given)
     for each in inputs:
         if each.name in feed.keys() - given.keys() and list(feed[each.name].shape) != each.shape:
@@ -51,7 +51,7 @@ def made_up_feed(model: Path, options: "RuntimeOptions", shapes: list[str] | Non
     return feed
 
 
-def _parse_shape(text: str, names: list[str]) -> tuple[str, list[int]]:
+def parse_shape(text: str, names: list[str]) -> tuple[str, list[int]]:
     name, _, sizes = text.rpartition("=")
     if not re.fullmatch(r"[1-9][0-9]{0,9}([xX,][1-9][0-9]{0,9})*", sizes):
         raise InputError(f"--shape {text}: write sizes above zero with an x between them, as in 1x3x640x640.")

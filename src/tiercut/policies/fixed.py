@@ -12,6 +12,10 @@ from tiercut.profiles.actions import find_action
 class Constant(NamedTuple):
     action: int
 
+    @property
+    def reads_rates(self) -> bool:
+        return False
+
     def choose(self, situation: Situation) -> Decision:
         return decide(self.action)
 

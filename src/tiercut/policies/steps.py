@@ -61,6 +61,13 @@ def is_compiled(steps: object) -> bool:
     return type(steps) in _compiled_classes
 
 
+def needs_free_rates(steps: Steps) -> bool:
+    """Whether a policy relies on `Situation.last_*_mbps`, which a live session must then keep fresh."""
+    policy = steps.policy if isinstance(steps, PlainSteps) else steps
+    probes = getattr(type(policy), "probe", Defaults.probe) is not Defaults.probe
+    return not probes and getattr(policy, "reads_rates", True)
+
+
 def _let_kernels_call(step: str) -> None:
     def pick(self: Any, *_: Any) -> Any:
         return getattr(self.instance_class, step) if self.instance_class in _compiled_classes else None

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from tiercut.files.stored import Part, Stored
+from tiercut.profiles.watts import COMPUTE_WATTS, RADIO_WATTS
 
 MAX_BLOCKS = 400
 
@@ -53,7 +54,7 @@ class Link(Part):
     mbps: PositiveFloat | None = None  # while profiling; a simulation takes its rates from traces
 
 
-DEFAULT_DEVICE_POWER = Power(compute_watts=6.4, radio_watts=1.3)
+DEFAULT_DEVICE_POWER = Power(compute_watts=COMPUTE_WATTS, radio_watts=RADIO_WATTS)
 
 
 class Profile(Stored):

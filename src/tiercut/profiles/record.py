@@ -20,6 +20,7 @@ class Reason(IntEnum):
     FAILED = 9
     DROPPED = 10
     EDGE_FINISHED = 11
+    CANNOT_SEND = 12
 
 
 REASON_TEXTS = (
@@ -35,6 +36,7 @@ REASON_TEXTS = (
     "the edge could not answer",
     "dropped at its deadline",
     "the edge finished the cloud's part",
+    "this model or feed cannot be sent",
 )
 
 

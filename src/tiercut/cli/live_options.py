@@ -1,0 +1,95 @@
+"""Options of the commands that reach a worker, and the edge or testbed that they describe."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from tiercut.cli.output import progress_bar
+from tiercut.errors import InputError
+
+if TYPE_CHECKING:
+    from tiercut.live.testbed import Testbed
+
+Edge = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="A running worker. Without it, the testbed starts two here.")
+]
+Keys = Annotated[
+    Path | None, Option(metavar="DIR", help="A folder from `tiercut keys`. Needed beyond loopback.")
+]
+Plaintext = Annotated[
+    bool, Option("--plaintext", help="Go beyond loopback without keys. Only behind a service mesh.")
+]
+Slowdown = Annotated[
+    str | None,
+    Option(metavar="DEVICE,EDGE,CLOUD", help="The testbed slows each tier by this. By default 8,2,1."),
+]
+Normalize = Annotated[
+    str | None,
+    Option(
+        metavar="HOW",
+        help="For images: imagenet, unit (0 to 1), signed (-1 to 1), none (0 to 255), or MEAN/STD.",
+    ),
+]
+Bgr = Annotated[bool, Option("--bgr", help="The model takes an image's channels as blue, green, red.")]
+Tolerance = Annotated[float, Option(help="Admit lossy encodings whose error on the inputs is at most this.")]
+Measure = Annotated[str, Option(metavar="relative|top1|boxes", help="How that error is measured.")]
+
+
+@contextmanager
+def reach(
+    served: Path | str,
+    edge: str | None,
+    edge_link: str | None,
+    cloud_link: str | None,
+    rtt_ms: float | None,
+    slowdown: str | None,
+    **worker_options: Any,
+) -> Iterator["Testbed | str"]:
+    """The address that was given, or else a testbed."""
+    options = {"edge_link": edge_link, "cloud_link": cloud_link, "rtt_ms": rtt_ms, "slowdown": slowdown}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if edge is not None:
+        if given:
+            option = f"--{next(iter(given)).replace('_', '-')}"
+            raise InputError(
+                f"{option} shapes the testbed, so it cannot go with a real --edge. Drop one of them."
+            )
+        yield edge
+        return
+    from tiercut.live.testbed import Testbed
+
+    if cloud_link and cloud_link.lower() == "none":
+        given["cloud_link"] = None
+    if slowdown is not None:
+        given["slowdown"] = _factors(slowdown)
+    with progress_bar("Starting the testbed"):
+        testbed = Testbed(served, **given, **worker_options)
+    with testbed:
+        yield testbed
+
+
+def file_feeds(
+    model: Path, inputs: list[Path], options: Any, normalize: str | None, bgr: bool, shapes: list[str] | None
+) -> Any:
+    """The first feed is read at once, so that a wrong input is refused before anything is started."""
+    from tiercut.cli.model_options import parse_shape
+    from tiercut.live.feeds import FileFeeds
+    from tiercut.model.runtime import open_session
+
+    session = open_session(model, options)
+    shape = parse_shape(shapes[-1], [each.name for each in session.get_inputs()])[1] if shapes else None
+    feeds = FileFeeds(session, inputs, normalize, bgr, shape)
+    feeds[0]
+    return feeds
+
+
+def _factors(text: str) -> list[float]:
+    try:
+        return [float(factor) for factor in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"--slowdown {text}: write three factors, for device, edge and cloud, such as 8,2,1."
+        ) from None

@@ -1,0 +1,105 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tiercut.cli import live_options as live
+from tiercut.cli import model_options, options
+from tiercut.cli.output import progress_bar, say, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from tiercut.profiles.profile import Profile
+
+SPLITS_SHOWN = 5
+
+
+def profile(
+    model: model_options.ModelFile,
+    inputs: Annotated[
+        list[Path] | None,
+        Argument(metavar="[INPUT]...", help="Real inputs, as for `run`. They decide the bytes sent."),
+    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Save the profile.")] = None,
+    edge: live.Edge = None,
+    keys: live.Keys = None,
+    plaintext: live.Plaintext = False,
+    normalize: live.Normalize = None,
+    bgr: live.Bgr = False,
+    shapes: model_options.Shapes = None,
+    edge_link: options.EdgeLink = None,
+    cloud_link: options.CloudLink = None,
+    rtt_ms: options.RttMs = None,
+    slowdown: live.Slowdown = None,
+    tolerance: live.Tolerance = 0.0,
+    measure: live.Measure = "relative",
+    rule: model_options.Rule = "spread",
+    count: model_options.Count = 12,
+    providers: model_options.Providers = None,
+    threads: model_options.Threads = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Measure a model on every tier, and show which splits would pay."""
+    from tiercut.errors import InputError
+    from tiercut.files.disk import check_writable
+    from tiercut.live.running import conditions, measure_profile
+    from tiercut.profiles.outlook import outlooks
+
+    if output:
+        check_writable(output)
+    runtime = model_options.runtime_options(providers, threads)
+    if inputs:
+        feeds = live.file_feeds(model, inputs, runtime, normalize, bgr, shapes)
+    elif tolerance:
+        raise InputError("A tolerance is judged on real inputs only. Name some after the model.")
+    else:
+        feeds = [model_options.made_up_feed(model, runtime, shapes)]
+        say("Profiling on random numbers, which hardly compress. Name real inputs for the true sizes.")
+    shared = {"keys": keys, "plaintext": plaintext, "providers": runtime.providers, "threads": threads}
+    with live.reach(model, edge, edge_link, cloud_link, rtt_ms, slowdown, **shared) as reached:
+        with progress_bar("Profiling"):
+            measured = measure_profile(
+                model,
+                feeds,
+                reached,
+                tolerance=tolerance,
+                measure=measure,
+                cut_rule=rule,
+                cut_count=count,
+                **shared,
+            )
+        say(conditions(reached))
+    if output:
+        measured.save(output)
+    if as_json:
+        best = [each._asdict() for each in outlooks(measured)[:SPLITS_SHOWN]]
+        show_json(measured.model_dump(mode="json") | {"best_splits": best, "emulated": edge is None})
+    else:
+        _show(measured)
+
+
+def _show(measured: "Profile") -> None:
+    from tiercut.profiles.outlook import outlooks, verdict
+
+    links = {"edge": measured.edge_link, "cloud": measured.cloud_link}
+    tiers = []
+    for tier, provider in measured.providers.items():
+        link = links.get(tier)
+        whole_ms = sum(getattr(block.ms, tier) for block in measured.blocks)
+        way = (f"{link.mbps or 0:,.1f}", f"{link.rtt_ms:.1f}") if link else ("", "")
+        tiers.append((tier, provider, f"{whole_ms:,.2f}", *way))
+    show_table(["tier", "provider", "whole model (ms)", "link to it (Mbit/s)", "round trip (ms)"], tiers)
+    splits = [
+        (
+            f"({each.device_cut}, {each.edge_cut})",
+            each.where,
+            each.encoding,
+            f"{each.sent_bytes:,}",
+            f"{each.latency_ms:,.2f}",
+            f"{each.device_j:.3g}",
+        )
+        for rank, each in enumerate(outlooks(measured))
+        if rank < SPLITS_SHOWN or each.where == "device"
+    ]
+    columns = ["split", "runs on", "encoding", "bytes sent", "latency (ms)", "device energy (J)"]
+    show_table(columns, splits, "\nThe fastest splits at these rates, as predicted:")
+    show(f"\n{verdict(measured)}")

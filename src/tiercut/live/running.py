@@ -1,0 +1,117 @@
+"""Running many frames through a session, and measuring a profile with one."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tiercut.errors import DeadlineError, InputError, WorkerError
+from tiercut.files.disk import PathLike
+from tiercut.live.testbed import UNPACED, Testbed
+from tiercut.profiles.log import LOG, SIMULATED_LOG, Log
+from tiercut.profiles.profile import Profile
+from tiercut.profiles.record import FrameRecord
+from tiercut.profiles.summary import Tally, count
+from tiercut.session.session import Session
+from tiercut.session.settings import Feed
+
+MAX_FRAMES = 10_000_000
+MAX_SAMPLES = 32
+
+
+class LiveRun(NamedTuple):
+    summary: dict[str, Any]
+    log: Log  # on the testbed, with the links' true rates
+    profile: Profile | None  # None if the edge was never reached
+
+
+def run(
+    model: PathLike,
+    feeds: Sequence[Feed],
+    edge: Testbed | str,
+    *,
+    frames: int | None = None,
+    fps: float | None = None,
+    on_frame: Callable[[FrameRecord, dict[str, Any]], object] | None = None,
+    **session_options: Any,
+) -> LiveRun:
+    """Loop over `feeds`. Frame k starts at k / `fps` seconds, or as soon as the one before has ended.
+
+    `on_frame` gets each record, and the outputs by name (none for a dropped frame).
+    """
+    frames = check_pace(len(feeds) if frames is None else frames, fps)
+    testbed = edge if isinstance(edge, Testbed) else None
+    tally, log = Tally.empty(), np.zeros(frames, SIMULATED_LOG if testbed else LOG)
+    with _session(model, feeds, edge, session_options) as session:
+        if testbed:
+            testbed.play()
+        began_s = time.monotonic()
+        for number in range(frames):
+            feed = feeds[number % len(feeds)]
+            time.sleep(max(began_s + number / (fps or math.inf) - time.monotonic(), 0))
+            rates_mbps = testbed.rates_at(time.monotonic() - began_s) if testbed else ()
+            record, outputs = _frame(session, feed)
+            log[number] = (*record, *rates_mbps)
+            count(tally, record)
+            if on_frame:
+                on_frame(record, outputs)
+        summary = tally.summary(time.monotonic() - began_s) | {"emulated": testbed is not None}
+        return LiveRun(summary, log, session.profile)
+
+
+def measure_profile(
+    model: PathLike, feeds: Sequence[Feed], edge: Testbed | str, **session_options: Any
+) -> Profile:
+    """Measure the model anew on every tier, and the links between them."""
+    with _session(model, feeds, edge, {"policy": "local", "cache": False, **session_options}) as session:
+        if session.profile is None:
+            address = edge.edge if isinstance(edge, Testbed) else edge
+            raise WorkerError(f"The edge at {address} cannot be profiled. Is `tiercut serve` running there?")
+        return session.profile
+
+
+def conditions(edge: Testbed | str) -> str:
+    """What a reader of the figures has to know."""
+    estimate = "Energy is an estimate from constants, not a measurement."
+    if not isinstance(edge, Testbed):
+        return estimate
+    links = ", ".join(
+        f"{tier} link {trace.name if trace else UNPACED}" for tier, trace in edge.traces.items()
+    )
+    slowdown = ", ".join(f"{tier} {getattr(edge.slowdown, tier):g}x" for tier in ("device", *edge.traces))
+    return (
+        f"Speeds are emulated: {links}, round trips of {edge.rtt_ms:g} ms; slowed by: {slowdown}. {estimate}"
+    )
+
+
+def check_pace(frames: int, fps: float | None) -> int:
+    if not 1 <= frames <= MAX_FRAMES:
+        raise InputError(f"The number of frames must be from 1 to {MAX_FRAMES:,}, not {frames}.")
+    if fps is not None and not fps >= 0.001:
+        raise InputError(f"The frame rate must be at least 0.001 a second, not {fps}.")
+    return frames
+
+
+def _session(model: PathLike, feeds: Sequence[Feed], edge: Testbed | str, options: dict[str, Any]) -> Session:
+    if not len(feeds):
+        raise InputError("There are no feeds to run.")
+    if isinstance(edge, Testbed):
+        edge.hold()
+        edge, options = edge.edge, {"slowdown": edge.slowdown.device, **options}
+    if "samples" not in options:
+        options = options | {
+            "samples": [feeds[k] for k in range(0, len(feeds), -(-len(feeds) // MAX_SAMPLES))]
+        }
+    return Session(model, edge=edge, **options)
+
+
+def _frame(session: Session, feed: Feed) -> tuple[FrameRecord, dict[str, Any]]:
+    outputs = {}
+    with contextlib.suppress(DeadlineError):
+        values = session.run(None, feed)
+        outputs = {output.name: value for output, value in zip(session.get_outputs(), values, strict=True)}
+    assert session.last is not None
+    return session.last, outputs

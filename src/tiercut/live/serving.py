@@ -1,0 +1,51 @@
+"""Starting a worker."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from tiercut.errors import InputError
+from tiercut.files.disk import PathLike
+from tiercut.model.runtime import RuntimeOptions
+from tiercut.session.service import ModelService
+from tiercut.transport.jobs import Queue
+from tiercut.transport.security import Security
+from tiercut.transport.stopwatch import check_slowdown
+from tiercut.transport.worker import Worker
+from tiercut.wire import warm_up
+
+MAX_QUEUE = 1024
+
+
+def serve(
+    *served: PathLike,
+    listen: str = "127.0.0.1:7401",
+    cloud: str | None = None,
+    keys: PathLike | None = None,
+    plaintext: bool = False,
+    providers: Sequence[Any] | None = None,
+    threads: int | None = None,
+    parallel: int | None = None,
+    queue: int = 16,
+    slowdown: float = 1.0,
+) -> Worker:
+    """Load and warm up the models, and return the running worker. With `cloud`, it can pass work on there.
+
+    `parallel` calls compute at once: by default one on all cores, or as many as fit with `threads` each.
+    `queue` more may wait.
+    """
+    options, security = RuntimeOptions(providers=providers, threads=threads), Security(keys, plaintext)
+    if parallel is None:
+        parallel = max((os.cpu_count() or 1) // threads, 1) if threads else 1
+    if not served:
+        raise InputError("Name at least one model to serve.")
+    if not (1 <= parallel <= MAX_QUEUE and 0 <= queue <= MAX_QUEUE):
+        raise InputError(
+            f"`parallel` is from 1 and `queue` from 0, up to {MAX_QUEUE}; not {parallel} and {queue}."
+        )
+    jobs = Queue(parallel, queue, check_slowdown(slowdown))
+    if cloud:
+        security.check_target(cloud)
+    services = [ModelService(model, options, cloud, security, slowdown) for model in served]
+    warm_up()
+    return Worker(services, listen, security, jobs)

@@ -1,0 +1,62 @@
+"""One process of the testbed: a worker, and the emulated link that leads to it.
+
+It takes orders as JSON lines on standard input, and ends when that closes, so that it cannot outlive
+its parent even if that is killed.
+"""
+
+import base64
+import json
+import os
+import queue
+import sys
+import threading
+from typing import Any
+
+from tiercut.errors import TiercutError
+
+
+def main() -> None:
+    orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # what a pipeline's tasks print must not pass for a reply
+    # Imported before the first order is read, since an edge's has to wait for its cloud.
+    from tiercut.live.serving import serve
+    from tiercut.transport.relay import Relay, Shape
+
+    order = orders.get()
+    try:
+        worker = serve(*order.pop("served"), listen="127.0.0.1:0", **order)
+    except TiercutError as error:
+        print(json.dumps({"error": str(error), "kind": type(error).__name__}), file=replies)
+        return
+    relay = Relay(worker.address, Shape())
+    print(json.dumps({"direct": worker.address, "relayed": relay.address}), file=replies)
+    trace = None
+    while order := orders.get():
+        if "epoch_s" in order:
+            relay.shape = relay.shape._replace(trace=trace, epoch_s=order["epoch_s"])
+        else:
+            trace = order["trace"] and _trace(*order["trace"])
+            relay.shape = Shape(trace and trace.constant(trace.mean_mbps), order["rtt_ms"])
+        print("{}", file=replies)
+
+
+def _trace(*packed: str) -> Any:
+    import numpy as np
+
+    from tiercut.traces import Trace
+
+    return Trace(*(np.frombuffer(base64.b64decode(each)) for each in packed))
+
+
+def _read_orders(orders: "queue.SimpleQueue[dict[str, Any]]") -> None:
+    with open(sys.stdin.fileno(), closefd=False) as lines:  # sys.stdin's lock would block the exit
+        for line in lines:
+            if line.endswith("\n"):
+                orders.put(json.loads(line))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

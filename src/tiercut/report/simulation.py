@@ -1,0 +1,75 @@
+"""A simulation's results as tables, for the terminal and for a page."""
+
+from typing import Any, NamedTuple
+
+from tiercut.files.disk import PathLike
+from tiercut.intervals import Interval
+from tiercut.report.summaries import HEADINGS, cells, number_text
+from tiercut.simulation.comparison import COMPARED, Comparison
+
+MAX_PHASES_SHOWN = 20
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: list[list[str]]
+    title: str
+
+
+def tables_of(comparison: Comparison) -> list[Table]:
+    first, *others = comparison.results
+    runs = comparison.results[first]
+    tables = [_summaries(comparison, len(runs), runs[0].settings)]
+    if 1 < len(runs[0].phases) <= MAX_PHASES_SHOWN:
+        tables.append(_phases(comparison))
+    if others and len(runs) > 1:
+        rows = [
+            [name, *(_interval(*entry) for entry in comparison.difference(name, first).items())]
+            for name in others
+        ]
+        title = f"Each policy minus {first} on the same draws, with 95% intervals over {len(runs)} runs"
+        tables.append(Table(["policy", *(HEADINGS[key] for key in COMPARED)], rows, title))
+    return tables
+
+
+def write_simulation_report(comparison: Comparison, path: PathLike) -> None:
+    """The tables, the settings, and the figures of each policy's first run if it kept a log."""
+    from tiercut.report.frames import add_frames  # Plotly takes a while to import
+    from tiercut.report.page import Page
+
+    firsts = {name: runs[0] for name, runs in comparison.results.items()}
+    settings = next(iter(firsts.values())).settings
+    page = Page(f"Simulation of {settings['profile']}")
+    for table in tables_of(comparison):
+        page.text(table.title + ".")
+        page.table(table.columns, table.rows)
+    page.text("The figures show the run on {edge_link} and {cloud_link}, seed {seed}.".format(**settings))
+    add_frames(page, {name: run.log for name, run in firsts.items()})
+    page.heading("Settings")
+    page.table(
+        ["setting", "value"], [(name, value) for name, value in settings.items() if value not in (None, "")]
+    )
+    page.save(path)
+
+
+def _summaries(comparison: Comparison, runs: int, settings: dict[str, Any]) -> Table:
+    rows = [[name, *cells(comparison.summary(name), list(HEADINGS))] for name in comparison.results]
+    frames = f"{settings['frames']:,} frames"
+    title = f"{settings['profile']}, {frames if runs == 1 else f'means of {runs} runs of {frames}'}"
+    if settings["deadline_ms"] is None and not settings["scenario"]:
+        title += ", no deadline"
+    return Table(["policy", *HEADINGS.values()], rows, title + "; energy is an estimate, by the frame")
+
+
+def _phases(comparison: Comparison) -> Table:
+    keys = ["miss_rate", "device_j", "edge_j", "switches"]
+    rows = [
+        [name, str(number), *cells(phase, keys)]
+        for name in comparison.results
+        for number, phase in enumerate(comparison.phases(name), start=1)
+    ]
+    return Table(["policy", "phase", *(HEADINGS[key] for key in keys)], rows, "By phase of the scenario")
+
+
+def _interval(key: str, interval: Interval) -> str:
+    return "{} ({} to {})".format(*(number_text(key, value, "+") for value in interval))

@@ -1,0 +1,26 @@
+"""How the summary of a run, live or simulated, is headed and written."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+HEADINGS = {
+    "miss_rate": "missed %",
+    "rescued_rate": "rescued %",
+    "latency_ms_p50": "median ms",
+    "latency_ms_p99": "p99 ms",
+    "device_j": "device J",
+    "edge_j": "edge J",
+    "switches": "switches",
+}
+
+
+def cells(summary: dict[str, Any], keys: Iterable[str] = HEADINGS) -> list[str]:
+    return [number_text(key, summary[key]) for key in keys]
+
+
+def number_text(key: str, value: float, sign: str = "") -> str:
+    if key.endswith("_rate"):
+        return f"{100 * value:{sign}.2f}"
+    three_digits = max(2 - math.floor(math.log10(abs(value))), 0) if value and key != "switches" else 0
+    return f"{value:{sign},.{min(three_digits, 6)}f}"

@@ -1,0 +1,1 @@
+"""A model, live: the device side (`Session`) and the worker side (`ModelService`)."""

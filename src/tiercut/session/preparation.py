@@ -1,0 +1,154 @@
+"""All that comes before a session's first offloaded frame. It imports the heavy modules only as it goes."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tiercut.errors import InputError, TiercutError, WorkerError
+from tiercut.policies.goal import Goal
+from tiercut.session.settings import Feed, Settings
+
+if TYPE_CHECKING:
+    from tiercut.session.divided import Divided
+    from tiercut.session.edge import Edge
+    from tiercut.session.offloader import Offloader
+    from tiercut.session.profiling import Profiler
+
+RETRY_S = (0.2, 1.0, 5.0, 30.0)
+
+
+class _Closed(Exception):
+    """The session was closed in mid-preparation."""
+
+
+class Preparation:
+    """`offloader` appears once the device is measured, and is replaced once the workers are."""
+
+    def __init__(self, settings: Settings, whole: Any, goal: Callable[[], Goal]) -> None:
+        self.divided: Divided | None = None
+        self.offloader: Offloader | None = None
+        self.error: Exception | None = None  # of the user's making; the next frame raises it
+        self.quickest_frame_ms = math.inf
+        self.settled = threading.Event()  # the first attempt is over, whatever came of it
+        self._settings, self._whole, self._goal = settings, whole, goal
+        self._edge: Edge | None = None
+        self._profiler: Profiler | None = None
+        self._thread: threading.Thread | None = None
+        self._closed = threading.Event()
+        self._dividing, self._starting = threading.Lock(), threading.Lock()
+
+    @property
+    def has_begun(self) -> bool:
+        return self._thread is not None or self.settled.is_set()
+
+    def divide(self, feed: Feed) -> "Divided":
+        from tiercut.session.divided import Divided
+
+        with self._dividing:
+            self.divided = self.divided or Divided(self._settings, self._whole, feed)
+        return self.divided
+
+    def now(self, samples: Sequence[Feed]) -> None:
+        """Prepare on this thread. If the edge is down, the rest follows in the background."""
+        is_done = self._first_attempt(samples, tolerate_refusal=False)
+        self.settled.set()
+        if not is_done:
+            self._start(self._keep_trying)
+
+    def in_background(self, feed: Feed) -> None:
+        self._start(lambda: self._first_attempt([feed], tolerate_refusal=True) or self._keep_trying())
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._edge:
+            self._edge.hop.close()
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join()  # native code that outlived the interpreter would crash it
+        for part in (self._edge and self._edge.hop, self.divided):
+            if part:
+                part.close()
+        if self.offloader and self.offloader.decider:
+            self.offloader.decider.save()
+
+    def _start(self, work: Callable[[], object]) -> None:
+        with self._starting:
+            if self._thread is None:
+                self._thread = threading.Thread(
+                    target=self._guarded, args=(work,), name="tiercut-prepare", daemon=True
+                )
+                self._thread.start()
+
+    def _guarded(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except _Closed:
+            pass
+        except Exception as error:
+            if isinstance(error, InputError):
+                self.error = error
+            else:
+                cause = error if isinstance(error, TiercutError) else repr(error)
+                logging.getLogger("tiercut").warning("The model cannot be split, so it runs here: %s", cause)
+        finally:
+            self.settled.set()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        if self._closed.is_set():
+            raise _Closed
+        yield
+
+    def _first_attempt(self, samples: Sequence[Feed], tolerate_refusal: bool) -> bool:
+        divided = self.divide(samples[0])
+        with self._turn():
+            from tiercut.session.edge import Edge
+            from tiercut.session.profiling import Profiler
+            from tiercut.wire import warm_up
+
+            self._edge = Edge(self._settings, divided)
+        warm_up()
+        if self._settings.profile:
+            divided.blocks.run_chained(0, divided.last, dict(samples[0]))
+        else:
+            self._profiler = Profiler(self._settings, divided, samples, self._turn)
+            self._profiler.limit_all_local(self.quickest_frame_ms)
+        with self._turn():
+            try:
+                self._edge.hop.first_contact()
+            except WorkerError:
+                if not tolerate_refusal:
+                    raise
+        return self._join_edge()
+
+    def _keep_trying(self) -> None:
+        assert self._edge is not None
+        self.settled.set()
+        failures = 0
+        while self._edge.hop.wait_until_up() and not self._join_edge():
+            self._closed.wait(RETRY_S[min(failures, len(RETRY_S) - 1)])
+            failures += 1
+
+    def _join_edge(self) -> bool:
+        """Measure the workers and start the policy. Returns whether the edge could be reached."""
+        from tiercut.session.offloader import Offloader
+
+        settings, divided, edge, profiler = self._settings, self.divided, self._edge, self._profiler
+        assert divided is not None
+        assert edge is not None
+        profile = None
+        if edge.hop.is_up and profiler:
+            profile = profiler.with_workers(edge)
+        elif edge.hop.is_up:
+            edge.survey()
+            profile = settings.profile
+        with self._turn():
+            if profile:
+                self.offloader = Offloader(settings, divided, edge, profile, self._goal())
+            elif not self.offloader and (
+                stand_in := profiler.without_workers() if profiler else settings.profile
+            ):
+                self.offloader = Offloader(settings, divided, edge, stand_in, None)
+        return profile is not None

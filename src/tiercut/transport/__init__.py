@@ -1,0 +1,1 @@
+"""Moving named tensors between tiers: the worker, the hop to it, keys and the testbed."""

@@ -1,0 +1,168 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Request(_message.Message):
+    __slots__ = ("hello", "id", "call", "chunk", "abandon")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    ABANDON_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    id: int
+    call: Call
+    chunk: bytes
+    abandon: bool
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., id: _Optional[int] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., chunk: _Optional[bytes] = ..., abandon: _Optional[bool] = ...) -> None: ...
+
+class Response(_message.Message):
+    __slots__ = ("welcome", "id", "answer", "chunk", "ack")
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    ACK_FIELD_NUMBER: _ClassVar[int]
+    welcome: Welcome
+    id: int
+    answer: Answer
+    chunk: bytes
+    ack: Ack
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., id: _Optional[int] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., chunk: _Optional[bytes] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("hash", "cuts")
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    CUTS_FIELD_NUMBER: _ClassVar[int]
+    hash: str
+    cuts: _containers.RepeatedCompositeFieldContainer[Cut]
+    def __init__(self, hash: _Optional[str] = ..., cuts: _Optional[_Iterable[_Union[Cut, _Mapping]]] = ...) -> None: ...
+
+class Cut(_message.Message):
+    __slots__ = ("tensors",)
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    tensors: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tensors: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("provider", "machine", "has_cloud", "cloud", "cloud_refusal")
+    PROVIDER_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    HAS_CLOUD_FIELD_NUMBER: _ClassVar[int]
+    CLOUD_FIELD_NUMBER: _ClassVar[int]
+    CLOUD_REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    provider: str
+    machine: str
+    has_cloud: bool
+    cloud: Welcome
+    cloud_refusal: str
+    def __init__(self, provider: _Optional[str] = ..., machine: _Optional[str] = ..., has_cloud: _Optional[bool] = ..., cloud: _Optional[_Union[Welcome, _Mapping]] = ..., cloud_refusal: _Optional[str] = ...) -> None: ...
+
+class Ack(_message.Message):
+    __slots__ = ("clock_ms",)
+    CLOCK_MS_FIELD_NUMBER: _ClassVar[int]
+    clock_ms: float
+    def __init__(self, clock_ms: _Optional[float] = ...) -> None: ...
+
+class Call(_message.Message):
+    __slots__ = ("payload_bytes", "payload_crc32", "time_left_ms", "link_mbps", "probe", "run_blocks", "time_blocks")
+    PAYLOAD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_CRC32_FIELD_NUMBER: _ClassVar[int]
+    TIME_LEFT_MS_FIELD_NUMBER: _ClassVar[int]
+    LINK_MBPS_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    RUN_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    TIME_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    payload_bytes: int
+    payload_crc32: int
+    time_left_ms: float
+    link_mbps: float
+    probe: Probe
+    run_blocks: RunBlocks
+    time_blocks: TimeBlocks
+    def __init__(self, payload_bytes: _Optional[int] = ..., payload_crc32: _Optional[int] = ..., time_left_ms: _Optional[float] = ..., link_mbps: _Optional[float] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., run_blocks: _Optional[_Union[RunBlocks, _Mapping]] = ..., time_blocks: _Optional[_Union[TimeBlocks, _Mapping]] = ...) -> None: ...
+
+class Probe(_message.Message):
+    __slots__ = ("onward",)
+    ONWARD_FIELD_NUMBER: _ClassVar[int]
+    onward: bool
+    def __init__(self, onward: _Optional[bool] = ...) -> None: ...
+
+class RunBlocks(_message.Message):
+    __slots__ = ("start", "pass_on", "onward_encoding", "take_back_ms")
+    START_FIELD_NUMBER: _ClassVar[int]
+    PASS_ON_FIELD_NUMBER: _ClassVar[int]
+    ONWARD_ENCODING_FIELD_NUMBER: _ClassVar[int]
+    TAKE_BACK_MS_FIELD_NUMBER: _ClassVar[int]
+    start: Cut
+    pass_on: Cut
+    onward_encoding: int
+    take_back_ms: float
+    def __init__(self, start: _Optional[_Union[Cut, _Mapping]] = ..., pass_on: _Optional[_Union[Cut, _Mapping]] = ..., onward_encoding: _Optional[int] = ..., take_back_ms: _Optional[float] = ...) -> None: ...
+
+class TimeBlocks(_message.Message):
+    __slots__ = ("start", "encodings", "onward")
+    START_FIELD_NUMBER: _ClassVar[int]
+    ENCODINGS_FIELD_NUMBER: _ClassVar[int]
+    ONWARD_FIELD_NUMBER: _ClassVar[int]
+    start: Cut
+    encodings: _containers.RepeatedScalarFieldContainer[int]
+    onward: bool
+    def __init__(self, start: _Optional[_Union[Cut, _Mapping]] = ..., encodings: _Optional[_Iterable[int]] = ..., onward: _Optional[bool] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("status", "message", "payload_bytes", "payload_crc32", "stages")
+    class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        OK: _ClassVar[Answer.Status]
+        BUSY: _ClassVar[Answer.Status]
+        LATE: _ClassVar[Answer.Status]
+        FAILED: _ClassVar[Answer.Status]
+    OK: Answer.Status
+    BUSY: Answer.Status
+    LATE: Answer.Status
+    FAILED: Answer.Status
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_CRC32_FIELD_NUMBER: _ClassVar[int]
+    STAGES_FIELD_NUMBER: _ClassVar[int]
+    status: Answer.Status
+    message: str
+    payload_bytes: int
+    payload_crc32: int
+    stages: Stages
+    def __init__(self, status: _Optional[_Union[Answer.Status, str]] = ..., message: _Optional[str] = ..., payload_bytes: _Optional[int] = ..., payload_crc32: _Optional[int] = ..., stages: _Optional[_Union[Stages, _Mapping]] = ...) -> None: ...
+
+class Stages(_message.Message):
+    __slots__ = ("compute_ms", "handling_ms", "queue_ms", "onward")
+    COMPUTE_MS_FIELD_NUMBER: _ClassVar[int]
+    HANDLING_MS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_MS_FIELD_NUMBER: _ClassVar[int]
+    ONWARD_FIELD_NUMBER: _ClassVar[int]
+    compute_ms: float
+    handling_ms: float
+    queue_ms: float
+    onward: Onward
+    def __init__(self, compute_ms: _Optional[float] = ..., handling_ms: _Optional[float] = ..., queue_ms: _Optional[float] = ..., onward: _Optional[_Union[Onward, _Mapping]] = ...) -> None: ...
+
+class Onward(_message.Message):
+    __slots__ = ("link_ms", "link_mbps", "rtt_ms", "sent_bytes", "received_bytes", "cloud")
+    LINK_MS_FIELD_NUMBER: _ClassVar[int]
+    LINK_MBPS_FIELD_NUMBER: _ClassVar[int]
+    RTT_MS_FIELD_NUMBER: _ClassVar[int]
+    SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CLOUD_FIELD_NUMBER: _ClassVar[int]
+    link_ms: float
+    link_mbps: float
+    rtt_ms: float
+    sent_bytes: int
+    received_bytes: int
+    cloud: Stages
+    def __init__(self, link_ms: _Optional[float] = ..., link_mbps: _Optional[float] = ..., rtt_ms: _Optional[float] = ..., sent_bytes: _Optional[int] = ..., received_bytes: _Optional[int] = ..., cloud: _Optional[_Union[Stages, _Mapping]] = ...) -> None: ...
