@@ -20,8 +20,6 @@ class Setting(NamedTuple):
     # Of the traces in a simulation; as measured while profiling in a live session.
     mean_edge_mbps: float = 100.0
     mean_cloud_mbps: float = 100.0
-    max_edge_mbps: float = 100.0
-    max_cloud_mbps: float = 100.0
 
 
 class Situation(NamedTuple):
@@ -66,6 +64,7 @@ class Progress(NamedTuple):
     delivered_bits: float  # acknowledged, and so a round trip old
     total_bits: float
     edge_mbps: float  # as the transfer reads so far; NaN before a reading, 0 if one is overdue
+    racing_ms: float = 0.0  # since the device began to race it
 
 
 class Policy(Protocol):
@@ -74,7 +73,8 @@ class Policy(Protocol):
     - `start(setting: Setting)`, called once. If it returns an object, that one takes all further steps.
     - `probe(situation) -> Probe`, asked before `choose`. The frame pays for it.
     - `review(situation, decision, progress) -> Decision`, at the decision's `review_ms`. It may change
-      the times, not the action. Its own `review_ms` counts only if it lies in the future.
+      the times, not the action. Its own `review_ms` counts only if it lies in the future. During a race,
+      a `take_back_ms` in the future stops the device's work, and `race=False` stops the transfer.
     - `learn(situation, record: FrameRecord)`, after the frame.
     """
 

@@ -69,8 +69,8 @@ def _edge_gives_up_ms(world: World, frame: int, up: Transfer, limit_ms: float) -
 
 
 @compilable
-def progress_of(world: World, course: Course, at_ms: float) -> Progress:
+def progress_of(world: World, course: Course, at_ms: float, racing_ms: float) -> Progress:
     link, up = world.edge_link, course.up
     delivered_bits = sent_bits(world, link, course.frame, up, at_ms - link.rtt_ms)
     mbps = reading_mbps(world, link, course.frame, up, at_ms)
-    return Progress(at_ms, part_ms(up.start_ms, at_ms, at_ms), delivered_bits, up.bits, mbps)
+    return Progress(at_ms, part_ms(up.start_ms, at_ms, at_ms), delivered_bits, up.bits, mbps, racing_ms)

@@ -8,18 +8,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from tiercut.compiled import compilable
-from tiercut.policies.contract import Decision, Situation
+from tiercut.policies.contract import Situation
 from tiercut.policies.goal import Goal
 from tiercut.policies.steps import Steps, policy_kernel
 from tiercut.profiles.log import Log
 from tiercut.profiles.record import FrameRecord
 from tiercut.profiles.summary import Tally, count
-from tiercut.simulation.course import Course, course_of, progress_of
+from tiercut.simulation.course import course_of
 from tiercut.simulation.links import take_probe, true_mbps
-from tiercut.simulation.outcome import record_of, take_back_ms
+from tiercut.simulation.outcome import record_of
+from tiercut.simulation.reviews import reviewed_ending
 from tiercut.simulation.world import World, pace_of
-
-MAX_REVIEWS = 1000  # a frame
 
 
 def play_frames(
@@ -64,29 +63,13 @@ def play_frame(world: World, policy: Steps, before: Situation) -> FrameRecord:
     )
     decision = policy.choose(situation)
     course = course_of(world, frame, pace_of(world, frame), decision, probed.took_ms)
-    if decision.review_ms < course.answer_ms:
-        decision = _reviewed(world, policy, situation, decision, course)
-    record = record_of(world, course, decision, goal.deadline_ms, probed)
+    ending = reviewed_ending(world, policy, situation, decision, course)
+    record = record_of(world, course, decision.action, ending, goal.deadline_ms, probed)
     policy.learn(situation, record)
     return record
 
 
-@compilable
-def _reviewed(
-    world: World, policy: Steps, situation: Situation, decision: Decision, course: Course
-) -> Decision:
-    """Reviews begin once the device has done its own part, and end when it takes the frame back."""
-    for _ in range(MAX_REVIEWS):
-        now_ms = max(decision.review_ms, course.up.start_ms)
-        if not now_ms < min(
-            course.answer_ms, take_back_ms(world, course, decision, situation.goal.deadline_ms)
-        ):
-            break
-        revised = policy.review(situation, decision, progress_of(world, course, now_ms))
-        review_ms = revised.review_ms if revised.review_ms > now_ms else math.inf
-        take_back = max(revised.take_back_ms, now_ms)
-        decision = Decision(decision.action, take_back, revised.race, review_ms, decision.edge_take_back_ms)
-    return decision
+play_one_frame = policy_kernel(play_frame)
 
 
 def _write_row(log: Log, record: FrameRecord) -> None:

@@ -18,6 +18,7 @@ class Ending(NamedTuple):
     stopped_ms: float  # links and other tiers work until then; infinite if they finish
     rescue_ms: float
     rescued: bool
+    wasted_ms: float  # on races that were called off
 
 
 class RemoteStages(NamedTuple):
@@ -41,20 +42,19 @@ def take_back_ms(world: World, course: Course, decision: Decision, deadline_ms: 
 def ending_of(world: World, course: Course, decision: Decision, deadline_ms: float) -> Ending:
     taken_ms = take_back_ms(world, course, decision, deadline_ms)
     if course.answer_ms <= taken_ms:
-        return Ending(course.answer_ms, math.inf, 0.0, False)
+        return Ending(course.answer_ms, math.inf, 0.0, False, 0.0)
     rescue_ms = world.actions[decision.action].device_rescue_ms * course.pace.device
     finished_ms = taken_ms + rescue_ms
     if decision.race and course.answer_ms <= finished_ms:
-        return Ending(course.answer_ms, math.inf, course.answer_ms - taken_ms, False)
-    return Ending(finished_ms, finished_ms if decision.race else taken_ms, rescue_ms, True)
+        return Ending(course.answer_ms, math.inf, course.answer_ms - taken_ms, False, 0.0)
+    return Ending(finished_ms, finished_ms if decision.race else taken_ms, rescue_ms, True, 0.0)
 
 
 @compilable
 def record_of(
-    world: World, course: Course, decision: Decision, deadline_ms: float, probed: Probed
+    world: World, course: Course, row: int, ending: Ending, deadline_ms: float, probed: Probed
 ) -> FrameRecord:
-    action, frame, cloud = world.actions[decision.action], course.frame, course.cloud
-    ending = ending_of(world, course, decision, deadline_ms)
+    action, frame, cloud = world.actions[row], course.frame, course.cloud
     remote = _remote_stages(world, action, course, ending)
     sending_ms = _on_link_ms(course.up, ending.stopped_ms)
     remote_ms = remote.handling_ms + remote.edge_ms + remote.cloud_link_ms + remote.cloud_ms
@@ -64,7 +64,7 @@ def record_of(
     return FrameRecord(
         frame=frame,
         time_s=frame / world.fps,
-        action=decision.action,
+        action=row,
         device_cut=action.device_cut,
         edge_cut=action.edge_cut,
         edge_encoding=action.edge_encoding,
@@ -79,7 +79,7 @@ def record_of(
         cloud_link_ms=remote.cloud_link_ms,
         cloud_ms=remote.cloud_ms,
         reply_ms=_beyond_rounding(waited_until_ms - course.up.start_ms - sending_ms - remote_ms),
-        rescue_ms=ending.rescue_ms,
+        rescue_ms=ending.rescue_ms + ending.wasted_ms,
         device_j=device_j_of(world, action, course, ending)
         + _probe_j(action.device_radio_watts, probed.edge_mbps),
         edge_j=_edge_j(world, action, course, ending) + _probe_j(action.edge_radio_watts, probed.cloud_mbps),
@@ -128,6 +128,7 @@ def device_j_of(world: World, action: Action, course: Course, ending: Ending) ->
     own_ms = action.device_ms + action.device_pack_ms
     own_j = _work_j(action.device_compute_j, own_ms, pace, watts, math.inf)
     rescue_j = _work_j(action.device_rescue_j, action.device_rescue_ms, pace, watts, ending.rescue_ms)
+    rescue_j += _work_j(action.device_rescue_j, action.device_rescue_ms, pace, watts, ending.wasted_ms)
     radio_ms = _on_link_ms(course.up, ending.stopped_ms) + _on_link_ms(course.down, ending.stopped_ms)
     return own_j + rescue_j + radio_j(action.device_radio_watts, radio_ms)
 

@@ -23,7 +23,7 @@ def choose_action(state: Any, situation: Situation) -> Decision:
     prepare(state, situation)
     row = _settled_row(state, situation.elapsed_ms)
     tried = _trial_row(state, row, situation.elapsed_ms)
-    note.frame, note.trial, note.review_mbps = situation.frame, tried != row, math.nan
+    note.frame, note.trial, note.look_count, note.called_off = situation.frame, tried != row, 0, False
     if tried == row:
         prepare(state, situation)
     offer_of(state, tried, offer)
@@ -90,10 +90,22 @@ def _guarded(offer: Record, desk: Record, note: Record, elapsed_ms: float) -> De
     note.typical_ms, note.miss_chance = start_ms + sending_ms + offer.tail_ms[USUAL_LUCK], guard.miss_chance
     note.late_chance = answer_by(offer, desk.outlook, start_ms, terms.deadline_ms).late if in_time else 0.0
     patience_ms = offer.patience_ms
-    if note.trial:  # it must run its course, or it would teach nothing
-        take_back_ms = safe_ms if terms.per_miss > 0 and start_ms <= safe_ms else terms.deadline_ms
-        return Decision(int(offer.row), take_back_ms, True, math.inf, patience_ms)
     review_ms = reading_ms + OVERDUE * sending_ms
+    if note.trial:
+        take_back_ms = safe_ms if terms.per_miss > 0 and start_ms <= safe_ms else terms.deadline_ms
+        return Decision(
+            int(offer.row),
+            take_back_ms,
+            True,
+            min(review_ms, max(take_back_ms - 1e-3, reading_ms)),
+            patience_ms,
+        )
     if in_time:  # the review comes first, and decides anew
         return Decision(int(offer.row), terms.deadline_ms, True, min(review_ms, safe_ms), patience_ms)
-    return Decision(int(offer.row), guard.take_back_ms, guard.race, review_ms, patience_ms)
+    return Decision(
+        int(offer.row),
+        guard.take_back_ms,
+        guard.race,
+        min(review_ms, max(guard.take_back_ms, reading_ms) + 1e-3),
+        patience_ms,
+    )

@@ -8,7 +8,6 @@ from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.state import LUCK_CHANCES, LUCKS
 from tiercut.profiles.price import PROBE_SEND_MS
 
-SAFETY_SPREADS = 5.0  # a frame is taken back so much earlier than the device's usual time requires
 LOSS_CHANCE = 0.0003  # that no answer comes, however good the link
 FALSE_ALARMS = 1.5  # frames that a review takes back for each that would have been late
 
@@ -49,7 +48,7 @@ def device_late(terms: Record, start_ms: float, busy_ms: float) -> float:
 @part
 def last_safe_ms(offer: Record, terms: Record) -> float:
     """The last moment at which the device can take the frame back and still be in time."""
-    return float(terms.deadline_ms - offer.rescue_ms * (1 + SAFETY_SPREADS * terms.device_jitter))
+    return float(terms.deadline_ms - offer.rescue_ms * terms.safety)
 
 
 @part
@@ -60,29 +59,33 @@ def first_reading_ms(offer: Record, start_ms: float) -> float:
 @part
 def taken_back(offer: Record, terms: Record, outlook: Record, start_ms: float, at_ms: float) -> Guard:
     """Taking the frame back at `at_ms` if there is no answer, with a race or without: the cheaper."""
-    done_ms = at_ms + offer.rescue_ms
+    done_ms, late_here = at_ms + offer.rescue_ms, device_late(terms, at_ms, offer.rescue_ms)
     waited, raced = answer_by(offer, outlook, start_ms, at_ms), answer_by(offer, outlook, start_ms, done_ms)
+    racing_ms, late_there = raced.until_ms - waited.until_ms, waited.late
+    if at_ms < terms.deadline_ms:
+        due = answer_by(offer, outlook, start_ms, terms.deadline_ms)
+        racing_ms, late_there = racing_ms - _called_off_ms(offer, waited, raced), due.late
     per_radio_ms = terms.per_j * offer.radio_watts * 1e-3
-    per_rescue_ms = terms.per_j * offer.rescue_j / (offer.rescue_ms + 1e-9) + terms.per_ms
-    waiting = terms.per_ms * waited.until_ms
-    late_here = device_late(terms, at_ms, offer.rescue_ms)
+    per_rescue_ms = terms.per_j * offer.rescue_j / (offer.rescue_ms + 1e-9)
 
-    stop_miss = waited.late * late_here
-    stop = waiting + per_rescue_ms * waited.late * offer.rescue_ms + terms.per_miss * stop_miss
+    stop = (
+        terms.per_ms * (waited.until_ms + waited.late * offer.rescue_ms)
+        + terms.per_miss * waited.late * late_here
+    )
+    stop += per_rescue_ms * waited.late * offer.rescue_ms
     stop += per_radio_ms * transfer(outlook, offer.bits, at_ms - start_ms)[1]
-
-    late_there = waited.late if at_ms >= terms.deadline_ms else raced.late
-    if late_here > 1e-3 and at_ms < terms.deadline_ms:
-        late_there = answer_by(offer, outlook, start_ms, terms.deadline_ms).late
-    race = (
-        waiting + per_rescue_ms * (raced.until_ms - waited.until_ms) + terms.per_miss * late_there * late_here
-    )
+    race = terms.per_ms * raced.until_ms + terms.per_miss * late_there * late_here + per_rescue_ms * racing_ms
     race += per_radio_ms * transfer(outlook, offer.bits, done_ms - start_ms)[1]
-    return (
-        Guard(race, late_there * late_here, at_ms, True)
-        if race <= stop
-        else Guard(stop, stop_miss, at_ms, False)
-    )
+    if race <= stop:
+        return Guard(race, late_there * late_here, at_ms, True)
+    return Guard(stop, waited.late * late_here, at_ms, False)
+
+
+@part
+def _called_off_ms(offer: Record, waited: Risk, raced: Risk) -> float:
+    """A race that the answer would win is called off once the last bit is through."""
+    winning_ms = raced.until_ms - waited.until_ms - raced.late * offer.rescue_ms
+    return min(winning_ms, (waited.late - raced.late) * offer.tail_ms[0]) if offer.bits > 0 else 0.0
 
 
 @part

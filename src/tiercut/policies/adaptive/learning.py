@@ -8,7 +8,7 @@ from tiercut.policies.adaptive.choosing import FIRST_PATIENCE
 from tiercut.policies.adaptive.cues import sharpen
 from tiercut.policies.adaptive.drift import follow
 from tiercut.policies.adaptive.links import learn_link
-from tiercut.policies.adaptive.rates import place_of
+from tiercut.policies.adaptive.rates import BIN_WIDTH, BINS, place_of
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.state import FRAMES_IN_FLIGHT
 from tiercut.policies.contract import Situation
@@ -29,42 +29,57 @@ def learn_frame(state: Any, situation: Situation, record: FrameRecord) -> None:
     if not 0 <= record.action < len(state.actions):
         return
     action, note = state.actions[record.action], state.notes[situation.frame % FRAMES_IN_FLIGHT]
-    memory, run, belief = state.memory[0], state.run[0], state.desk[0].belief
+    memory, run, desk = state.memory[0], state.run[0], state.desk[0]
     if note.frame != situation.frame:  # the policy was not asked
-        note.late_chance, note.miss_chance, note.review_mbps, note.trial = 0.0, 1.0, math.nan, False
+        note.late_chance, note.miss_chance, note.look_count, note.trial, note.called_off = (
+            0.0,
+            1.0,
+            0,
+            False,
+            False,
+        )
     sent = (
         action.uses_edge
         and record.edge_link_ms > 0
         and record.measured_edge_mbps != situation.probed_edge_mbps
     )
-    answered = (
-        action.uses_edge
-        and not record.rescued
-        and record.received_bytes + record.edge_ms + record.cloud_ms > 0
-    )
+    answered = action.uses_edge and not record.rescued and record.edge_ms + record.cloud_ms > 0
     got_mbps = record.measured_edge_mbps if sent else math.nan
+    moved_bits = got_mbps * record.edge_link_ms * 1e3
     if answered:
-        got_mbps *= _learn_size(state.sizes[action.device_cut], action, record, situation.scale)
-    learn_link(memory.edge_link, situation.probed_edge_mbps, got_mbps, belief)
-    if sent and not math.isnan(note.review_mbps):
-        _learn_review(memory.edge_link.transfer_cue, note, belief, record)
+        got_mbps *= _learn_size(state.sizes[action.device_cut], action, moved_bits / situation.scale)
+    elif note.look_count == 1:
+        got_mbps *= math.exp(-BIN_WIDTH * memory.edge_link.transfer_cues[0].bias)
+    learn_link(memory.edge_link, situation.probed_edge_mbps, got_mbps, desk.belief)
+    for look in range(note.look_count if sent else 0):
+        _learn_look(
+            memory.edge_link, note.looks[look], desk, record, note.total_bits if answered else moved_bits
+        )
     sent_on = answered and action.uses_cloud and record.measured_cloud_mbps != situation.probed_cloud_mbps
     learn_link(
         memory.cloud_link,
         situation.probed_cloud_mbps,
         record.measured_cloud_mbps if sent_on else math.nan,
-        belief,
+        desk.belief,
     )
-    _learn_times(memory, action, state.actions[len(state.actions) - 1], record, situation.scale, answered)
-    _count_use(run.edge_trial, answered, note.trial)
+    _learn_times(
+        memory,
+        action,
+        state.actions[len(state.actions) - 1],
+        record,
+        situation.scale,
+        answered,
+        note.called_off,
+    )
+    _count_use(run.edge_trial, answered and not record.missed, note.trial)
     _count_use(run.cloud_trial, answered and action.uses_cloud, note.trial)
     _count_miss(memory, run, note, situation, record.missed)
 
 
 @part
-def _learn_size(sizes: Record, action: Action, record: FrameRecord, scale: float) -> float:
+def _learn_size(sizes: Record, action: Action, bits: float) -> float:
     """Some inputs pack better than others. That luck is counted as the link's: return its factor."""
-    size = 8 * record.sent_bytes / (action.edge_link_bits * scale)
+    size = bits / action.edge_link_bits
     if not 0 < size < math.inf:
         return 1.0
     sizes[action.edge_encoding] += SIZE_GAIN * (size - sizes[action.edge_encoding])
@@ -72,21 +87,28 @@ def _learn_size(sizes: Record, action: Action, record: FrameRecord, scale: float
 
 
 @part
-def _learn_review(cue: Record, note: Record, belief: Record, record: FrameRecord) -> None:
-    """A transfer's first reading is a cue for the rest of it, if there was a rest."""
-    rest_ms, rest_bits = record.edge_link_ms - note.review_ms, 8 * record.sent_bytes - note.review_bits
-    stopped = record.rescued and rest_ms < record.rescue_ms / 2
-    if rest_ms > 0 and not stopped:
-        rest = place_of(rest_bits / rest_ms * 1e-3)
-        sharpen(cue, place_of(note.review_mbps), belief.chances, belief.forecasts, rest)
+def _learn_look(link: Record, look: Record, desk: Record, record: FrameRecord, moved_bits: float) -> None:
+    """What a review read is a cue for the rest of the transfer, if that went on for long enough to show."""
+    rest_ms = record.edge_link_ms - look.seen_ms
+    if rest_ms > (record.rescue_ms / 4 if record.rescued else 0.0):
+        for k in range(BINS):
+            desk.guess.chances[k] = desk.belief.chances[k]
+        rest = place_of((moved_bits - look.bits) / rest_ms * 1e-3)
+        sharpen(link.transfer_cues[look.half], look.reading, desk.guess.chances, desk.guess.forecasts, rest)
 
 
 @part
 def _learn_times(
-    memory: Record, action: Action, local: Action, record: FrameRecord, scale: float, answered: bool
+    memory: Record,
+    action: Action,
+    local: Action,
+    record: FrameRecord,
+    scale: float,
+    answered: bool,
+    called_off: bool,
 ) -> None:
     least_ms = LEAST_SHARE * local.device_ms * scale
-    if record.rescued and record.rescue_ms > 0:
+    if record.rescued and record.rescue_ms > 0 and not called_off:
         _follow_pace(memory.device, record.device_ms + record.rescue_ms, local.device_ms * scale, least_ms)
     else:
         _follow_pace(memory.device, record.device_ms, action.device_ms * scale, least_ms)
@@ -132,8 +154,8 @@ def _learn_reply(memory: Record, action: Action, record: FrameRecord, scale: flo
 @part
 def _count_use(trial: Record, used: bool, as_trial: bool) -> None:
     trial.idle = 0.0 if used else trial.idle + 1
-    if used and not as_trial:
-        trial.patience = max(0.9 * trial.patience, FIRST_PATIENCE)
+    if used:
+        trial.patience = max((0.6 if as_trial else 0.95) * trial.patience, FIRST_PATIENCE)
 
 
 @part

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from tiercut.policies.adaptive.cues import CUE, FORECASTS, NO_OUTCOME, sharpen, start_cue
 from tiercut.policies.adaptive.rates import BINS, bin_at, fade_in, place_of
 from tiercut.policies.adaptive.records import Record, part, record_type
@@ -18,7 +20,7 @@ LINK = record_type(
     long_run=(BINS,),
     last_cue=CUE,
     probe_cue=CUE,
-    transfer_cue=CUE,
+    transfer_cues=np.dtype((CUE, 2)),  # in the first half of a transfer, and in the second
 )
 BELIEF = record_type(chances=(BINS,), forecasts=(FORECASTS, BINS))
 
@@ -26,7 +28,7 @@ BELIEF = record_type(chances=(BINS,), forecasts=(FORECASTS, BINS))
 def start_link(link: Record) -> None:
     link.age = NEVER
     link.long_run[:] = 1 / BINS
-    for cue in (link.last_cue, link.probe_cue, link.transfer_cue):
+    for cue in (link.last_cue, link.probe_cue, *link.transfer_cues):
         start_cue(cue)
 
 

@@ -1,78 +1,108 @@
-"""Watching a transfer: go on waiting, start a race, or take the frame back now."""
+"""Watching a transfer: go on waiting, start a race or call it off, or take the frame back for good."""
 
 import math
 from typing import Any
 
-from tiercut.policies.adaptive.costs import best_guard, device_late, last_safe_ms
+from tiercut.policies.adaptive.costs import Guard, best_guard, device_late, last_safe_ms, taken_back
 from tiercut.policies.adaptive.cues import NO_OUTCOME, sharpen
 from tiercut.policies.adaptive.rates import place_of, sum_up
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.search import offer_of, prepare
-from tiercut.policies.adaptive.state import FRAMES_IN_FLIGHT, LUCKS
+from tiercut.policies.adaptive.state import FRAMES_IN_FLIGHT, LOOKS, LUCKS
 from tiercut.policies.contract import Decision, Progress, Situation
 from tiercut.profiles.price import PROBE_SEND_MS
 
-SOON = 0.2  # no further review is set for less than this share of the time spent so far
+SOON = 0.2  # no review is set for less than this share of the time spent sending
+RACE_REVIEWS = 16  # at most, in a race
 
 
 @part
 def review_transfer(state: Any, situation: Situation, decision: Decision, progress: Progress) -> Decision:
-    desk, offer, now_ms = state.desk[0], state.chosen[0], progress.elapsed_ms
+    desk, offer, note = state.desk[0], state.chosen[0], state.notes[situation.frame % FRAMES_IN_FLIGHT]
     prepare(state, situation)
     offer_of(state, decision.action, offer)
-    start_ms = _what_is_left(state, situation, progress, offer)
-    terms, safe_ms = desk.terms, last_safe_ms(offer, desk.terms)
-    guard = best_guard(offer, terms, desk.outlook, start_ms, now_ms)
-    next_ms = now_ms + max(progress.sending_ms, offer.rtt_ms + PROBE_SEND_MS)
-    # While there is time to look again, only a transfer that is not worth its energy is given up.
-    can_wait = terms.per_miss > 0 and safe_ms - now_ms > SOON * progress.sending_ms
-    overdue = offer.bits == 0 and now_ms > start_ms + 2 * offer.tail_ms[LUCKS - 1]
-    going_on = guard.cost - terms.per_ms * now_ms - _radio_cost(offer, terms, now_ms - start_ms)
-    if offer.bits > 0 and _give_up_cost(offer, terms, now_ms) < going_on:
-        return Decision(decision.action, now_ms, False, math.inf, decision.edge_take_back_ms)
-    if overdue:
-        at_ms = max(safe_ms, now_ms) if terms.per_miss > 0 else now_ms
-        return Decision(decision.action, at_ms, True, math.inf, decision.edge_take_back_ms)
-    if can_wait:
-        return Decision(
-            decision.action, terms.deadline_ms, True, min(next_ms, safe_ms), decision.edge_take_back_ms
-        )
-    return Decision(decision.action, guard.take_back_ms, guard.race, next_ms, decision.edge_take_back_ms)
+    start_ms = _what_is_left(state, note, progress, offer)
+    now_ms, safe_ms = progress.elapsed_ms, last_safe_ms(offer, desk.terms)
+    next_ms = now_ms + max(progress.sending_ms, PROBE_SEND_MS)
+    race_step_ms = max(offer.rescue_ms / RACE_REVIEWS, PROBE_SEND_MS)
+    if progress.racing_ms > 0:
+        guard = _in_race(offer, desk, start_ms, progress)
+        note.called_off |= guard.take_back_ms > now_ms
+    else:
+        guard = _before_race(offer, desk, start_ms, now_ms)
+    take_back_ms, race = guard.take_back_ms, guard.race
+    if note.trial and offer.bits > 0:  # it must run its course, or it would teach nothing
+        take_back_ms, race = decision.take_back_ms, True
+    elif race and desk.terms.per_miss > 0 and safe_ms - now_ms > SOON * progress.sending_ms:
+        take_back_ms, next_ms = desk.terms.deadline_ms, min(next_ms, safe_ms)  # there is time to look again
+    if race and take_back_ms <= next_ms:
+        next_ms = max(take_back_ms, now_ms) + race_step_ms
+    return Decision(decision.action, take_back_ms, race, next_ms, decision.edge_take_back_ms)
 
 
 @part
-def _what_is_left(state: Any, situation: Situation, progress: Progress, offer: Record) -> float:
+def _before_race(offer: Record, desk: Record, start_ms: float, now_ms: float) -> Guard:
+    terms = desk.terms
+    if _overdue(offer, start_ms, now_ms):
+        return Guard(0.0, 0.0, now_ms, True)
+    guard = best_guard(offer, terms, desk.outlook, start_ms, now_ms)
+    spent = terms.per_ms * now_ms + terms.per_j * offer.radio_watts * (now_ms - start_ms) * 1e-3
+    here = terms.per_j * offer.rescue_j + terms.per_ms * offer.rescue_ms
+    giving_up = spent + here + terms.per_miss * device_late(terms, now_ms, offer.rescue_ms)
+    return Guard(giving_up, 0.0, now_ms, False) if offer.bits > 0 and giving_up < guard.cost else guard
+
+
+@part
+def _in_race(offer: Record, desk: Record, start_ms: float, progress: Progress) -> Guard:
+    terms, now_ms = desk.terms, progress.elapsed_ms
+    called_off = taken_back(offer, terms, desk.outlook, start_ms, max(terms.deadline_ms, now_ms))
+    left = max(1 - progress.racing_ms / offer.rescue_ms, 0.0)
+    offer.rescue_ms, offer.rescue_j = left * offer.rescue_ms, left * offer.rescue_j
+    going_on = taken_back(offer, terms, desk.outlook, start_ms, now_ms)
+    return (
+        called_off if called_off.cost < going_on.cost and not _overdue(offer, start_ms, now_ms) else going_on
+    )
+
+
+@part
+def _overdue(offer: Record, start_ms: float, now_ms: float) -> bool:
+    """All was delivered long ago, so a worker has stalled."""
+    return bool(offer.bits == 0 and now_ms > start_ms + 2 * offer.tail_ms[LUCKS - 1] + PROBE_SEND_MS)
+
+
+@part
+def _what_is_left(state: Any, note: Record, progress: Progress, offer: Record) -> float:
     """Make the offer and the outlook those of the rest of the transfer, and say when that began."""
-    desk, note = state.desk[0], state.notes[situation.frame % FRAMES_IN_FLIGHT]
+    desk, left_bits = state.desk[0], progress.total_bits - progress.delivered_bits
     began_ms, seen_ms = (
         progress.elapsed_ms - progress.sending_ms,
         max(progress.sending_ms - offer.rtt_ms, 0.0),
     )
-    left_bits = progress.total_bits - progress.delivered_bits
     if left_bits <= 0:
         offer.bits = 0.0
         took_ms = progress.total_bits / progress.edge_mbps * 1e-3
         return began_ms + (took_ms if took_ms < seen_ms else seen_ms)
-    offer.bits = left_bits + state.actions[offer.row].reply_bits * situation.scale
+    offer.bits = left_bits + state.actions[offer.row].reply_bits * desk.terms.scale
     if not math.isnan(progress.edge_mbps):
-        cue, belief = state.memory[0].edge_link.transfer_cue, desk.belief
-        sharpen(cue, place_of(progress.edge_mbps), belief.chances, belief.forecasts, NO_OUTCOME)
-        sum_up(belief.chances, desk.outlook)
-        if math.isnan(note.review_mbps):
-            note.review_mbps, note.review_bits, note.review_ms = (
-                progress.edge_mbps,
-                progress.delivered_bits,
-                seen_ms,
-            )
+        look = note.looks[min(note.look_count, LOOKS - 1)]
+        look.reading = place_of(_lately_mbps(note, progress, seen_ms))
+        look.bits, look.seen_ms, look.half = (
+            progress.delivered_bits,
+            seen_ms,
+            2 * left_bits < progress.total_bits,
+        )
+        note.look_count, note.total_bits = min(note.look_count + 1, LOOKS), progress.total_bits
+        cue = state.memory[0].edge_link.transfer_cues[look.half]
+        sharpen(cue, look.reading, desk.belief.chances, desk.belief.forecasts, NO_OUTCOME)
+        sum_up(desk.belief.chances, desk.outlook)
     return began_ms + seen_ms
 
 
 @part
-def _radio_cost(offer: Record, terms: Record, on_link_ms: float) -> float:
-    return float(terms.per_j * offer.radio_watts * on_link_ms * 1e-3)
-
-
-@part
-def _give_up_cost(offer: Record, terms: Record, now_ms: float) -> float:
-    missing = terms.per_miss * device_late(terms, now_ms, offer.rescue_ms)
-    return float(terms.per_j * offer.rescue_j + terms.per_ms * offer.rescue_ms + missing)
+def _lately_mbps(note: Record, progress: Progress, seen_ms: float) -> float:
+    """The transfer's rate so far, and less if it has just slowed."""
+    if note.look_count == 0:
+        return progress.edge_mbps
+    last = note.looks[note.look_count - 1]
+    lately = (progress.delivered_bits - last.bits) / (seen_ms - last.seen_ms) * 1e-3
+    return (progress.edge_mbps + 2 * lately) / 3 if lately < progress.edge_mbps else progress.edge_mbps

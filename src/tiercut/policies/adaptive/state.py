@@ -47,14 +47,19 @@ RUN = record_type(
     cloud_trial=TRIAL,
 )
 
+# What a review saw of a transfer. The rate of the rest of it is the outcome to learn from.
+LOOK = record_type("reading", "bits", "seen_ms", half=np.int64)
+LOOKS = 6
+
 # What a frame's later steps need of its earlier ones.
 NOTE = record_type(
     "late_chance",  # if the frame could be taken back in time; else 0
     "miss_chance",
     "typical_ms",
-    "review_mbps",  # the first reading of its transfer, and how far that had come
-    "review_bits",
-    "review_ms",
+    "total_bits",
+    looks=np.dtype((LOOK, LOOKS)),
+    look_count=np.int64,
+    called_off=np.bool_,
     frame=np.int64,
     trial=np.bool_,
 )
@@ -74,6 +79,7 @@ TERMS = record_type(
     "reply_ms",
     "bits_factor",
     "device_jitter",
+    "safety",  # a frame is taken back in time for a rescue so many times as long as usual
     cloud_ms_a_bit=(LUCKS,),
 )
 

@@ -16,6 +16,8 @@ TIME_WEIGHT, ENERGY_WEIGHT = 0.01, 0.05
 LEAST_JITTER = 0.001
 PATIENCE_MS = 1000.0  # without a deadline, a frame is taken back after this or twice the all-local time
 FIRST_ESCAPE, FIRST_ESCAPE_COUNT = 0.3, 3.0
+RESCUES_NEEDED = 0.2  # of those that are begun in time
+LEAST_SPREADS, MOST_SPREADS = 2.0, 7.0
 TINY = 1e-9
 
 
@@ -38,6 +40,9 @@ def set_terms(memory: Record, run: Record, desk: Record, local: Action, situatio
         terms.deadline_ms, terms.per_miss = goal.deadline_ms, miss_price(run.budget, goal.miss_budget)
     else:
         terms.deadline_ms, terms.per_miss = max(2 * local_ms, PATIENCE_MS), 0.0
+    # Taking a frame back a little later saves some of a race, and risks a miss. Here the two balance.
+    spreads = math.log(RESCUES_NEEDED * terms.per_miss / terms.device_jitter + TINY)
+    terms.safety = 1 + terms.device_jitter * min(max(spreads, LEAST_SPREADS), MOST_SPREADS)
     escape = (memory.reviewed_misses + FIRST_ESCAPE * FIRST_ESCAPE_COUNT) / (
         memory.reviewed_risk + FIRST_ESCAPE_COUNT
     )
