@@ -105,7 +105,7 @@ def run(model, source, output, min_score, **session_options):
             rows = detect(session, image)
             rows, last = rows[rows[:, 4] >= min_score], session.last
             draw(image, rows, names).save(output / f"{name}.jpg", quality=90)
-            print(f"{name}: {len(rows)} boxes in {last.latency_ms:.0f} ms, cut at {last.device_cut}")
+            print(f"{name}: {len(rows)} boxes in {last.latency_ms:.0f} ms, {last.sent_bytes:,} bytes sent")
 
 
 def main(arguments=None):
