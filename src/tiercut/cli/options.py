@@ -1,9 +1,14 @@
 """Options that `run`, `simulate` and their kin share."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from tiercut.errors import InputError
+from tiercut.files.disk import check_writable
 
 Policies = Annotated[
     list[str] | None,
@@ -64,3 +69,15 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 ]
 Keep = Annotated[Path | None, Option(metavar="DIR", help="Keep finished runs here, and resume from them.")]
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None] = ()) -> None:
+    """Fail before long work whose results could not be saved, or would replace an input or one another."""
+    taken = {os.path.realpath(path) for path in inputs if path and os.path.lexists(path)}
+    for path in filter(None, outputs):
+        check_writable(path)
+        if os.path.realpath(path) in taken:
+            raise InputError(
+                f"{path} is also an input or another output, and would be lost. Name another file."
+            )
+        taken.add(os.path.realpath(path))

@@ -29,8 +29,8 @@ def call_step(policy: Any, step: str, *arguments: Any) -> Any:
     except TiercutError:
         raise
     except Exception as error:
-        own, *_ = traceback.extract_tb(error.__traceback__)[1:] or [None]
-        place = f" ({own.filename}, line {own.lineno})" if own else ""
+        in_step = traceback.extract_tb(error.__traceback__)[1:2]
+        place = "".join(f" ({line.filename}, line {line.lineno})" for line in in_step)
         raise InputError(
             f"{type(policy).__name__}.{step} raised {type(error).__name__}: {error}{place}."
         ) from error

@@ -18,7 +18,7 @@ Column = NDArray[Any]
 
 
 def add_frames(page: Page, logs: Mapping[str, Log]) -> None:
-    """Link rates, the chosen split, latency against the deadline, and energy, over time. Logs go by policy."""
+    """Link rates, the chosen split, latency against the deadline, and energy, for each policy."""
     logs = {as_text(name): log for name, log in logs.items() if len(log)}
     if not logs:
         return

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiercut.policies.contract import Setting
 from tiercut.policies.draws import key_of
-from tiercut.profiles.actions import ACTION, list_actions
+from tiercut.profiles.actions import ACTION, Actions, find_action, list_actions
 from tiercut.profiles.profile import Profile
 from tiercut.simulation.replay import replayed
 from tiercut.simulation.setup import Setup
@@ -24,7 +24,7 @@ def setting_of(setup: Setup) -> Setting:
     profile = _with_rtt(setup.profile, setup.rtt_ms)
     return Setting(
         profile=profile,
-        actions=list_actions(profile, setup.cloud_link is not None, setup.min_device_cut),
+        actions=_allowed(list_actions(profile, setup.cloud_link is not None, setup.min_device_cut), setup),
         goal=setup.goal_in(next(setup.phases())),
         seed=setup.seed,
         mean_edge_mbps=setup.edge_link.mean_mbps,
@@ -58,6 +58,13 @@ def world_of(setup: Setup, setting: Setting) -> World:
 def in_plain_python(world: World) -> World:
     """Outside a kernel, a field of a named tuple is read fifty times faster than one of a NumPy record."""
     return world._replace(actions=[_PlainAction(*row) for row in world.actions.tolist()])  # type: ignore[arg-type]
+
+
+def _allowed(actions: Actions, setup: Setup) -> Actions:
+    if setup.splits is None:
+        return actions
+    rows = {find_action(actions, *split) for split in setup.splits} | {len(actions) - 1}
+    return actions[sorted(rows)].view(np.recarray)
 
 
 def _link(setup: Setup, trace: Trace, rtt_ms: float, draw: int) -> Link:

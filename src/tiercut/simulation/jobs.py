@@ -22,7 +22,7 @@ class Portable(NamedTuple):
 
     def fresh(self) -> PolicyLike:
         policy = copy.deepcopy(self.policy)
-        return resume_from(self.state, make_policy(policy)) if self.state else policy  # type: ignore[no-any-return]
+        return resume_from(self.state, make_policy(policy)) if self.state else policy
 
 
 def portable(policy: PolicyLike, state: PathLike | None = None) -> Portable:

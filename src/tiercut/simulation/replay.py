@@ -1,4 +1,4 @@
-"""A short trace drawn out for training, so that an agent cannot learn it by heart (the paper's Appendix B.1)."""
+"""A short trace drawn out for training, so that an agent cannot learn it by heart (Appendix B.1)."""
 
 import math
 

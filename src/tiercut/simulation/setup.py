@@ -41,6 +41,7 @@ class Setup(BaseModel):
     shift: bool = False  # each trace starts at a place that the seed picks
     rescue: bool = True
     min_device_cut: int = 0
+    splits: frozenset[tuple[int, int]] | None = None  # the only ones allowed, beside all-local
     reading_bias: Annotated[float, Field(gt=0)] = 1.0
     reading_sigma: Annotated[float, Field(ge=0, le=10)] = 0.2
 
@@ -85,7 +86,10 @@ def make_setup(
     """Read and check what a user gave. The options are the fields of `Setup`."""
     profile = load_profile(profile)
     no_cloud = cloud_link is None or str(cloud_link).lower() == "none" or profile.cloud_link is None
-    links = {"edge_link": read_link(edge_link), "cloud_link": None if no_cloud else read_link(cloud_link)}
+    links: Any = {
+        "edge_link": read_link(edge_link),
+        "cloud_link": None if no_cloud else read_link(cloud_link),
+    }
     if isinstance(scenario := options.pop("scenario", None) or (), PathLike):
         options["scenario_name"] = str(scenario)
         scenario = read_scenario(scenario, options.get("fps", 1.0), options.get("weights", FULL_BATTERY))

@@ -1,6 +1,8 @@
 """Training an agent in the simulator, and pruning it to the splits that it uses."""
 
 import dataclasses
+import logging
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from tiercut.errors import InputError
 from tiercut.policies.agents.recipes import Tabular
 from tiercut.policies.registry import PolicyLike, make_policy
 from tiercut.policies.saved import can_save, name_of
+from tiercut.profiles.summary import means_of
 from tiercut.simulation.run import OnProgress, Run
 from tiercut.simulation.setup import make_setup
 
@@ -36,12 +39,22 @@ def train_policy(
     frames = options.pop("frames", None)
     frames = TRAINING_FRAMES if frames is None and not options.get("scenario") else frames
     setup = make_setup(profile, frames=frames, **{"replay": True} | options)
+    if all(setup.goal_in(phase).deadline_ms == math.inf for phase in setup.phases()):
+        logging.getLogger("tiercut").warning(
+            "With no deadline, the agent learns to save energy at any latency."
+        )
     window_frames = -(-setup.total_frames // CURVE_POINTS)
     run = Run(setup, recipe, window_frames=window_frames).play(on_progress)
     if prune is None:
         return run
     pruned = dataclasses.replace(getattr(recipe, "recipe", recipe), splits=most_used(run.tally.uses, prune))  # type: ignore[type-var]
     return Run(setup, pruned, window_frames=window_frames).play(on_progress)
+
+
+def lately(run: Run) -> dict[str, Any]:
+    """The means over the last tenth of a training run."""
+    windows = run.tally.windows
+    return means_of(run.tally._replace(windows=windows[len(windows) * 9 // 10 :]).sums())
 
 
 def most_used(uses: NDArray[np.int64], keep: float = PAPER_SHARE) -> list[tuple[int, int]]:

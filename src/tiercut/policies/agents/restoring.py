@@ -22,8 +22,8 @@ def rows_of(keys: NDArray[np.int64], actions: Actions) -> NDArray[np.int64]:
     for key in keys.tolist():
         if tuple(key) not in rows:
             raise InputError(
-                f"it may choose split ({key[0]}, {key[1]}), which is not allowed here. Train it with the same "
-                "tiers (--cloud-link none for two), the same min_device_cut and the same tolerance."
+                f"it may choose split ({key[0]}, {key[1]}), which is not allowed here. Train it with the "
+                "same tiers (--cloud-link none for two), the same min_device_cut and the same tolerance."
             )
     return np.array([rows[tuple(key)] for key in keys.tolist()], np.int64)
 

@@ -1,0 +1,56 @@
+"""`tiercut study eyewear`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tiercut.cli import options
+from tiercut.cli.output import progress_bar, say, show_json, show_table
+
+
+def study_eyewear(
+    edge_link: options.EdgeLink = "wifi",
+    cloud_link: Annotated[str, Option(metavar="LINK", help="Edge to cloud, likewise.")] = "5g",
+    quick: Annotated[bool, Option("--quick", help="A small study, in under a minute.")] = False,
+    applications: Annotated[int | None, Option(help="Random applications. By default 10.")] = None,
+    seeds: Annotated[int | None, Option(help="Runs of each application. By default 10.")] = None,
+    frames: Annotated[
+        int | None, Option(help="Steps in each of three intervals. By default 500,000.")
+    ] = None,
+    seed: options.Seed = 0,
+    report: Annotated[
+        Path, Option("--report", "-o", metavar="FILE.html", help="Where to save the report.")
+    ] = Path("eyewear.html"),
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    keep: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep finished runs here, not in the cache. A study resumes from them."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Rerun the eyewear paper's experiments, and say which of its claims hold."""
+    from tiercut.studies import eyewear
+    from tiercut.studies.eyewear.claims import HEADINGS
+    from tiercut.sweeps import Sweep
+
+    options.check_outputs([report], [edge_link, cloud_link])
+    with progress_bar("Running the study") as on_progress:
+        study = eyewear.study_eyewear(
+            edge_link,
+            cloud_link,
+            quick=quick,
+            applications=applications,
+            seeds=seeds,
+            frames=frames,
+            seed=seed,
+            sweep=Sweep(workers, scheduler, keep),
+            on_progress=on_progress,
+        )
+    if as_json:
+        show_json(study.summary())
+    else:
+        show_table(HEADINGS, [claim.cells() for claim in study.claims], study.description)
+    study.write_report(report)
+    say(f"Saved the report as {report}")
