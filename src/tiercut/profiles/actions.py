@@ -1,6 +1,6 @@
 """The table of actions: each split with its encodings, and all of its price that no link's rate changes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 from typing import Any, TypeAlias
 
@@ -33,6 +33,8 @@ ACTION = np.dtype(
             "edge_link_bits",
             "cloud_link_bits",
             "reply_bits",
+            "edge_link_spread",
+            "cloud_link_spread",
             "edge_rtt_ms",
             "cloud_rtt_ms",
             # Energy of blocks and handling, and of each second on a link.
@@ -55,17 +57,25 @@ _UNSENT = Packing(bytes=0)
 def list_actions(profile: Profile, cloud: bool = True, min_device_cut: int = 0) -> Actions:
     """Every allowed action, by device cut and then edge cut. Lossless comes first, and all-local is last."""
     last = len(profile.blocks)
-    if not 0 <= min_device_cut <= last:
-        raise InputError(f"min_device_cut is {min_device_cut}, but {profile.name} has cuts 0 to {last}.")
+    first = first_sendable_cut([cut.tensors for cut in profile.cuts], min_device_cut)
     cloud = cloud and profile.cloud_link is not None
     rows = _Rows(profile)
     table = [
         rows.row(i, j, *encodings)
-        for i in range(min_device_cut, last + 1)
+        for i in range(first, last + 1)
         for j in (range(i, last + 1) if cloud else [last])
         for encodings in _admitted_encodings(profile, i, j)
     ]
     return np.array(table, ACTION).view(np.recarray)
+
+
+def first_sendable_cut(cuts: Sequence[Sequence[str]], min_device_cut: int) -> int:
+    """`min_device_cut` promises that no input is sent, and one that is read late crosses later cuts too."""
+    last = len(cuts) - 1
+    if not 0 <= min_device_cut <= last:
+        raise InputError(f"min_device_cut is {min_device_cut}, but the cuts are 0 to {last}.")
+    private = set(cuts[0]) if min_device_cut else set()
+    return next((cut for cut in range(min_device_cut, last) if private.isdisjoint(cuts[cut])), last)
 
 
 def find_action(actions: Actions, device_cut: int, edge_cut: int) -> int:
@@ -133,6 +143,8 @@ class _Rows:
             + reply.unpack_ms.device,
             "edge_link_bits": 8 * up.bytes,
             "cloud_link_bits": 8 * onward.bytes,
+            "edge_link_spread": up.spread,
+            "cloud_link_spread": onward.spread,
             "reply_bits": 8 * reply.bytes,
             "edge_rtt_ms": profile.edge_link.rtt_ms if i < n else 0.0,
             "cloud_rtt_ms": profile.cloud_link.rtt_ms if j < n and profile.cloud_link else 0.0,

@@ -24,6 +24,12 @@ class Loss(NamedTuple):
 
     bytes: float
     error: float  # in the model's outputs
+    spread: float = 0.0  # of the bytes, as in `Packing`
+
+    @classmethod
+    def of(cls, sizes: Sequence[float], error: float = 0.0) -> "Loss":
+        mean = statistics.fmean(sizes)
+        return cls(mean, error, statistics.pstdev(sizes) / mean)
 
 
 def check_tolerance(tolerance: float, measure: MeasureLike, samples: Sequence[Feed] | None) -> None:
@@ -103,12 +109,10 @@ def _error(blocks: Blocks, cut: int, arrived: dict[str, Any], exact: list[Any], 
 
 def _worthwhile(tried: Mapping[Encoding, list[Loss]], judge: Measure) -> dict[Encoding, Loss]:
     losses = {
-        encoding: Loss(
-            statistics.fmean(each.bytes for each in tries), judge.combine([each.error for each in tries])
-        )
+        encoding: Loss.of([each.bytes for each in tries], judge.combine([each.error for each in tries]))
         for encoding, tries in tried.items()
     }
-    lossless = Loss(losses[Encoding.LOSSLESS].bytes, 0.0)
+    lossless = losses[Encoding.LOSSLESS]._replace(error=0.0)
     return {Encoding.LOSSLESS: lossless} | {
         encoding: loss
         for encoding, loss in losses.items()

@@ -1,25 +1,21 @@
 """A frame's way through one split: compute, send, wait, and finish here if no answer comes."""
 
-import math
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from tiercut.errors import InputError
-from tiercut.model.feeds import DTYPES
 from tiercut.model.runtime import Stopped
-from tiercut.policies.contract import Decision, Progress
+from tiercut.policies.contract import Decision
 from tiercut.profiles.record import Reason
 from tiercut.session.divided import Divided
 from tiercut.session.edge import Edge
-from tiercut.session.frame import Frame, Tensors
+from tiercut.session.frame import Frame, Interrupt, Tensors
+from tiercut.session.watch import Review, Watch
 from tiercut.transport import tiercut_pb2 as pb
 from tiercut.transport.call import Call
 from tiercut.wire import Encoding, decode, encode
-
-Review = Callable[[Decision, Progress], Decision]
 
 
 class Route(NamedTuple):
@@ -54,7 +50,7 @@ class Journey:
             frame.reason, self.trouble = Reason.FAILED, str(error)
             return self._rescue(cut, tensors)
         try:
-            return self._await(call, tensors, self._watch(call, decision, review, patience_ms).race)
+            return self._await(Watch(frame, call, decision, review, patience_ms), tensors)
         finally:
             call.abandon()
 
@@ -70,66 +66,54 @@ class Journey:
                 link_mbps = min(link_mbps, edge.rates_mbps[1])
         with self.frame.handling:
             payload = encode(tensors, Encoding(route.edge_encoding), link_mbps)
-        return edge.hop.call(pb.Call(run_blocks=run), payload, patience_ms - self.frame.elapsed_ms)
+        # An answer is still of use while the device races it.
+        wanted_ms = patience_ms * (2 if decision.race and not self.frame.drops_late else 1)
+        return edge.hop.call(pb.Call(run_blocks=run), payload, wanted_ms - self.frame.elapsed_ms)
 
-    def _watch(self, call: Call, decision: Decision, review: Review, patience_ms: float) -> Decision:
-        """Wait until the call ends or is to be taken back, and let the policy review it on the way."""
-        reviewed_ms = -math.inf
-        while True:
-            take_back_ms = min(decision.take_back_ms, patience_ms)
-            reviews = reviewed_ms < decision.review_ms < take_back_ms
-            if (
-                call.wait((decision.review_ms if reviews else take_back_ms) - self.frame.elapsed_ms)
-                or not reviews
-            ):
-                return decision
-            reviewed_ms = self.frame.elapsed_ms
-            bits = 8.0 * call.delivered_bytes, 8.0 * len(call.payload)
-            decision = review(decision, Progress(reviewed_ms, call.waited_ms, *bits, call.mbps))
-
-    def _await(self, call: Call, tensors: Tensors, race: bool) -> Tensors:
-        if not race:
-            call.abandon()
-        if call.reason is None and (outputs := self._race(call, tensors)) is not None:
-            return outputs
-        self.frame.reason, self.trouble = call.reason or Reason.OFFLOADED, call.message
-        if call.answered and (outputs := self._unpack(call)) is not None:
-            return outputs
-        self.frame.allow_interrupt()  # afresh: the answer that ended a race was of no use
-        return self._rescue(self.route.device_cut, tensors)
-
-    def _race(self, call: Call, tensors: Tensors) -> Tensors | None:
-        """Finish here while the call goes on. None if its answer came first."""
-        frame = self.frame
-        frame.allow_interrupt()
-        call.when_ended(lambda: call.answered and frame.interrupt())
-        frame.reason = Reason.TAKEN_BACK
-        try:
+    def _await(self, watch: Watch, tensors: Tensors) -> Tensors:
+        call = watch.call
+        watch.wait()
+        while call.reason is None:
+            if (outputs := self._race(watch, tensors)) is not None:
+                return outputs
+            watch.wait()
+        self.frame.reason, self.trouble = call.reason, call.message
+        if not call.answered or (outputs := self._unpack(call)) is None:
             outputs = self._rescue(self.route.device_cut, tensors)
-        except Stopped:
-            outputs = None
-        call.abandon()
-        self.rescued = not call.answered
-        return None if call.answered else outputs
+            self._divided.answers.learn(outputs)
+        return outputs
 
-    def _rescue(self, cut: int, tensors: Tensors) -> Tensors:
+    def _race(self, watch: Watch, tensors: Tensors) -> Tensors | None:
+        """Finish here while the call goes on. None if its answer came first, or the race was called off."""
+        frame, call, outputs = self.frame, watch.call, None
+        interrupt = Interrupt()
+        call.when_ended(lambda: interrupt() if call.answered else None)
+        frame.reason, watch.called_off = Reason.TAKEN_BACK, False
+        with ThreadPoolExecutor(1, "tiercut-race") as beside:
+            referee = beside.submit(watch.referee, interrupt)
+            try:
+                with suppress(Stopped):
+                    outputs = self._rescue(self.route.device_cut, tensors, interrupt)
+            finally:
+                if not watch.called_off:
+                    call.abandon()
+        referee.result()
+        self.rescued = not call.answered and call.reason is not None and outputs is not None
+        return outputs if self.rescued else None
+
+    def _rescue(self, cut: int, tensors: Tensors, interrupt: Interrupt | None = None) -> Tensors:
         frame = self.frame
         if frame.drops_late and frame.time_left_ms <= 0:
             raise frame.dropped()
         self.rescued = True
-        return frame.compute(
-            partial(self._divided.blocks.run, cut, self._divided.last, tensors), frame.rescue
-        )
+        rest = partial(self._divided.blocks.run, cut, self._divided.last, tensors)
+        return frame.compute(rest, frame.rescue, interrupt)
 
     def _unpack(self, call: Call) -> Tensors | None:
         try:
             with self.frame.handling:
                 outputs = decode(call.result)
-            for wanted in self._divided.whole.get_outputs():
-                if wanted.name not in outputs or outputs[wanted.name].dtype != DTYPES.get(
-                    wanted.type, np.object_
-                ):
-                    raise InputError(f"its answer lacks the output {wanted.name!r} as a {wanted.type}")
+            self._divided.answers.require(outputs)
         except InputError as error:
             self.frame.reason, self.trouble = Reason.FAILED, str(error)
             return None

@@ -79,7 +79,7 @@ class Profiler:
         for feed in samples[:: -(-len(samples) // MAX_SIZED_SAMPLES)]:
             with turn():
                 sizes.append(self._lossless_bytes(dict(feed)))
-        return [{Encoding.LOSSLESS: Loss(size, 0.0)} for size in np.mean(sizes, axis=0)]
+        return [{Encoding.LOSSLESS: Loss.of(at_cut)} for at_cut in zip(*sizes, strict=True)]
 
     def _lossless_bytes(self, tensors: dict[str, Any]) -> list[int]:
         sizes = [len(encode(tensors))]
@@ -89,7 +89,7 @@ class Profiler:
         return sizes
 
     def _worker_times(self, edge: Edge, machine: str, onward: bool) -> Times | None:
-        start = self._settings.min_device_cut  # what may not leave in a frame may not leave now
+        start = self._divided.first_sendable  # what may not leave in a frame may not leave now
         if start == self._divided.last:
             return self._device
         key = digest(self._subject, start, machine, "worker")
@@ -134,12 +134,11 @@ class Profiler:
         def packings(cut: int) -> dict[Any, Packing]:
             return {
                 encoding.name.lower(): Packing(
-                    bytes=size,
-                    error=error,
+                    **loss._asdict(),
                     pack_ms=per_tier("pack_ms", cut, encoding),
                     unpack_ms=per_tier("unpack_ms", cut, encoding),
                 )
-                for encoding, (size, error) in self._packings[cut].items()
+                for encoding, loss in self._packings[cut].items()
             }
 
         return Profile(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiercut.compiled import compilable
-from tiercut.policies.draws import exponential, log_normal
+from tiercut.policies.draws import exponential, log_normal, uniform
 from tiercut.profiles.actions import Actions
 from tiercut.traces.kernels import Steps
 
@@ -14,7 +14,7 @@ DEVICE, EDGE, CLOUD = range(3)
 
 # Where each of a frame's draws lies. A log-normal one takes two places.
 DRAWS_A_FRAME = 16
-JITTER_DRAW, CLOUD_TIME_DRAW, EDGE_LINK_DRAW, CLOUD_LINK_DRAW = 0, 6, 8, 12
+JITTER_DRAW, CLOUD_TIME_DRAW, SIZE_DRAW, EDGE_LINK_DRAW, CLOUD_LINK_DRAW = 0, 6, 7, 8, 12
 PROBE_DRAW, TRANSFER_DRAW = 0, 2  # after a link's
 
 
@@ -60,6 +60,15 @@ def pace_of(world: World, frame: int) -> Pace:
         exponential(world.key, frame * DRAWS_A_FRAME + CLOUD_TIME_DRAW) if world.exponential_cloud else 1.0
     )
     return Pace(_tier_pace(world, frame, DEVICE), _tier_pace(world, frame, EDGE), cloud, cloud * queue)
+
+
+@compilable
+def packed_bits(world: World, frame: int, mean_bits: float, spread: float) -> float:
+    """Some inputs pack better than others, at every cut alike. Sizes are uniform around their mean."""
+    if spread == 0:
+        return mean_bits
+    luck = 2 * uniform(world.key, frame * DRAWS_A_FRAME + SIZE_DRAW) - 1
+    return mean_bits * (1 + luck * min(3**0.5 * spread, 1.0))
 
 
 @compilable

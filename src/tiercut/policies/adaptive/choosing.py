@@ -12,12 +12,12 @@ from tiercut.policies.adaptive.state import FRAMES_IN_FLIGHT, LUCKS
 from tiercut.policies.contract import Decision, Situation
 
 HOPE = 3.0  # in a trial, a link is taken to be so many times as fast as it seems
+HOPED_PACE = 0.5  # and a worker to need this share of its time: it may have been busy while it was profiled
 FIRST_PATIENCE, MOST_PATIENCE = 4.0, 512.0  # frames until a trial; it doubles with each
 SPARE_TO_RISK = 2.5  # misses that must be to spare for a trial that cannot be taken back in time
 OVERDUE = 1.5  # a transfer is reviewed once it has taken so many times as long as expected
 
 
-@part
 def choose_action(state: Any, situation: Situation) -> Decision:
     desk, note, offer = state.desk[0], state.notes[situation.frame % FRAMES_IN_FLIGHT], state.chosen[0]
     prepare(state, situation)
@@ -73,11 +73,11 @@ def _trial_row(state: Any, row: int, elapsed_ms: float) -> int:
 def _hope(terms: Record, for_cloud: bool) -> None:
     terms.handling_pace, terms.reply_ms = min(terms.handling_pace, 1.0), min(terms.reply_ms, 0.0)
     if for_cloud:
-        terms.cloud_pace = min(terms.cloud_pace, 1.0)
+        terms.cloud_pace = min(terms.cloud_pace, 1.0) * HOPED_PACE
         for luck in range(LUCKS):
             terms.cloud_ms_a_bit[luck] /= HOPE
     else:
-        terms.edge_pace, terms.bits_factor = min(terms.edge_pace, 1.0), 1 / HOPE
+        terms.edge_pace, terms.bits_factor = min(terms.edge_pace, 1.0) * HOPED_PACE, 1 / HOPE
 
 
 @part

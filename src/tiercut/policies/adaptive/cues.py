@@ -18,12 +18,12 @@ LEAST_WEIGHT = 0.003
 # Which forecast is best depends on whether the reading is silence, or lower or higher than expected.
 SILENT, LOWER, EXPECTED, HIGHER = range(4)
 MOODS = 4
+SURPRISING_SIGMAS = 1.5
 BINS_ALIKE = 4
 FIRST_SIGMA, LEAST_SIGMA = 3.0, 0.3  # in bins
 # Each table averages over about so many of its latest outcomes.
 BIAS_MEMORY, WEIGHT_MEMORY, TABLE_MEMORY = 50, 200, 400
 PRIOR_COUNT = 4.0  # what is assumed at the start counts as so many outcomes
-NO_OUTCOME = -1.0
 
 CUE = record_type(
     "count",
@@ -35,6 +35,8 @@ CUE = record_type(
     like_counts=(BINS // BINS_ALIKE,),
     like=(BINS // BINS_ALIKE, BINS),
 )
+# Chances by bin, and how the last cue arrived at them.
+BELIEF = record_type("reading", mood=np.int64, chances=(BINS,), forecasts=(FORECASTS, BINS))
 
 
 def start_cue(cue: Record) -> None:
@@ -45,71 +47,64 @@ def start_cue(cue: Record) -> None:
 
 
 @part
-def sharpen(cue: Record, reading: float, belief: Floats, forecasts: Floats, outcome: float) -> None:
-    """Update `belief` by a reading. Given the outcome that followed, the cue then learns from it."""
-    mood = _mood(cue, reading, belief)
-    _by_bayes(cue, reading, belief, forecasts[BAYES])
-    _by_errors(cue, int(reading + 0.5), forecasts[ERRORS])
-    row, weights = int(reading) // BINS_ALIKE, cue.weights[mood]
+def sharpen(belief: Record, cue: Record, reading: float) -> None:
+    """Update a belief by a reading, given as its place on the grid."""
+    belief.reading, belief.mood = reading, _mood(cue, reading, belief.chances)
+    chances, forecasts, weights = belief.chances, belief.forecasts, cue.weights[belief.mood]
+    row, first_error = int(reading) // BINS_ALIKE, BINS - 1 - int(reading + 0.5)
     like, trust = cue.like[row], cue.like_counts[row] / (cue.like_counts[row] + PRIOR_COUNT)
+    by_bayes = 1 / _likely(chances, reading - cue.bias, cue.sigma, forecasts[BAYES])
     for k in range(BINS):
-        forecasts[UNMOVED, k] = belief[k]
+        forecasts[BAYES, k] *= by_bayes
+        forecasts[UNMOVED, k] = chances[k]
+        forecasts[ERRORS, k] = cue.errors[first_error + k]
         forecasts[LIKE_THIS, k] = trust * like[k] + (1 - trust) * forecasts[BAYES, k]
-        belief[k] = 0.0
-    for forecast in range(FORECASTS):
-        for k in range(BINS):
-            belief[k] += weights[forecast] * forecasts[forecast, k]
-    if outcome >= 0:
-        _learn_weights(cue, mood, forecasts, belief, int(outcome + 0.5))
-        _learn_tables(cue, reading, outcome)
-
-
-@part
-def _mood(cue: Record, reading: float, belief: Floats) -> int:
-    if reading == 0:
-        return SILENT
-    surprise = (reading - cue.bias - bin_at(belief, 0.5)) / (cue.sigma + 1)
-    return LOWER if surprise < -1.5 else HIGHER if surprise > 1.5 else EXPECTED
-
-
-@part
-def _by_bayes(cue: Record, reading: float, belief: Floats, forecast: Floats) -> None:
-    middle, width, total = reading - cue.bias, 7 * cue.sigma * cue.sigma, 0.0
+    _pile_up_at_ends(cue.errors, first_error, forecasts[ERRORS])
     for k in range(BINS):
-        root = width / (width + (k - middle) * (k - middle))  # Student's t with 7 degrees of freedom
-        forecast[k] = belief[k] * (root * root) * (root * root)
-    for k in range(BINS):
-        total += forecast[k]
-    for k in range(BINS):
-        forecast[k] *= 1 / total
-
-
-@part
-def _by_errors(cue: Record, reading: int, forecast: Floats) -> None:
-    errors, first = cue.errors, BINS - 1 - reading
-    for k in range(BINS):
-        forecast[k] = errors[first + k]
-    for k in range(first):
-        forecast[0] += errors[k]
-    for k in range(first + BINS, 2 * BINS - 1):
-        forecast[BINS - 1] += errors[k]
-
-
-@part
-def _learn_weights(cue: Record, mood: int, forecasts: Floats, belief: Floats, outcome: int) -> None:
-    cue.mood_counts[mood] += cue.mood_counts[mood] < WEIGHT_MEMORY
-    weights, gain = cue.weights[mood], 1 / (cue.mood_counts[mood] + PRIOR_COUNT)
-    for forecast in range(FORECASTS):
-        credit = weights[forecast] * forecasts[forecast, outcome] / belief[outcome]
-        weights[forecast] += gain * (
-            LEAST_WEIGHT + (1 - FORECASTS * LEAST_WEIGHT) * credit - weights[forecast]
+        mixed = weights[BAYES] * forecasts[BAYES, k] + weights[UNMOVED] * forecasts[UNMOVED, k]
+        chances[k] = (
+            mixed + weights[ERRORS] * forecasts[ERRORS, k] + weights[LIKE_THIS] * forecasts[LIKE_THIS, k]
         )
 
 
 @part
-def _learn_tables(cue: Record, reading: float, outcome: float) -> None:
-    row, outcome_bin = int(reading) // BINS_ALIKE, int(outcome + 0.5)
+def _mood(cue: Record, reading: float, chances: Floats) -> int:
+    if reading == 0:
+        return SILENT
+    surprise = (reading - cue.bias - bin_at(chances, 0.5)) / (cue.sigma + 1)
+    return LOWER if surprise < -SURPRISING_SIGMAS else HIGHER if surprise > SURPRISING_SIGMAS else EXPECTED
+
+
+@part
+def _likely(chances: Floats, middle: float, sigma: float, joint: Floats) -> float:
+    """Each chance times the reading's likelihood, a Student's t with 7 degrees of freedom; and their sum."""
+    width, total = 7 * sigma * sigma, 0.0
+    for k in range(len(chances)):
+        root = width / (width + (k - middle) * (k - middle))
+        joint[k] = chances[k] * (root * root) * (root * root)
+        total += joint[k]
+    return total
+
+
+@part
+def _pile_up_at_ends(errors: Floats, first: int, forecast: Floats) -> None:
+    """Errors that would lead off the grid count for its first or last bin."""
+    below = above = 0.0
+    for k in range(first):
+        below += errors[k]
+    for k in range(first + BINS, len(errors)):
+        above += errors[k]
+    forecast[0] += below
+    forecast[BINS - 1] += above
+
+
+@part
+def teach(cue: Record, belief: Record, outcome: float) -> None:
+    """Learn from the rate that followed. `belief` is as this cue has just sharpened it."""
+    reading, outcome_bin = belief.reading, int(outcome + 0.5)
+    row = int(reading) // BINS_ALIKE
     reach = int(abs(reading - cue.bias - outcome) / 4)  # large errors are rare, so each speaks for more
+    _learn_weights(cue, belief, outcome_bin)
     cue.like_counts[row] += cue.like_counts[row] < TABLE_MEMORY
     fade_in(cue.like[row], outcome_bin, reach, 1 / cue.like_counts[row])
     if reading > 0:
@@ -119,11 +114,22 @@ def _learn_tables(cue: Record, reading: float, outcome: float) -> None:
 
 
 @part
+def _learn_weights(cue: Record, belief: Record, outcome: int) -> None:
+    cue.mood_counts[belief.mood] += cue.mood_counts[belief.mood] < WEIGHT_MEMORY
+    weights, gain = cue.weights[belief.mood], 1 / (cue.mood_counts[belief.mood] + PRIOR_COUNT)
+    for forecast in range(FORECASTS):
+        credit = weights[forecast] * belief.forecasts[forecast, outcome] / belief.chances[outcome]
+        weights[forecast] += gain * (
+            LEAST_WEIGHT + (1 - FORECASTS * LEAST_WEIGHT) * credit - weights[forecast]
+        )
+
+
+@part
 def _learn_bell(cue: Record, error: float) -> None:
     """Outliers are clipped: the other forecasts see to them."""
-    gain = 1 / (cue.count + 1 if cue.count < BIAS_MEMORY else BIAS_MEMORY)
-    off, limit = error - cue.bias, 2.5 * cue.sigma
-    off = limit if off > limit else -limit if off < -limit else off
+    gain = 1 / min(cue.count + 1, BIAS_MEMORY)
+    off = min(max(error - cue.bias, -2.5 * cue.sigma), 2.5 * cue.sigma)
     cue.bias += gain * off
-    sigma = cue.sigma + gain * (1.25 * abs(off) - cue.sigma)  # a bell's sigma is 1.25 mean deviations
-    cue.sigma = sigma if sigma > LEAST_SIGMA else LEAST_SIGMA
+    cue.sigma = max(
+        cue.sigma + gain * (1.25 * abs(off) - cue.sigma), LEAST_SIGMA
+    )  # sigma: 1.25 mean deviations

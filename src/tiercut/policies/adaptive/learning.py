@@ -5,10 +5,10 @@ from typing import Any
 
 from tiercut.policies.adaptive.budget import spend
 from tiercut.policies.adaptive.choosing import FIRST_PATIENCE
-from tiercut.policies.adaptive.cues import sharpen
+from tiercut.policies.adaptive.cues import sharpen, teach
 from tiercut.policies.adaptive.drift import follow
 from tiercut.policies.adaptive.links import learn_link
-from tiercut.policies.adaptive.rates import BIN_WIDTH, BINS, place_of
+from tiercut.policies.adaptive.rates import BIN_WIDTH, blend, place_of
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.state import FRAMES_IN_FLIGHT
 from tiercut.policies.contract import Situation
@@ -24,7 +24,6 @@ REVIEW_MEMORY = 1000  # frames
 HOPELESS_CHANCE, HOPELESS_FRAMES = 0.9, 10
 
 
-@part
 def learn_frame(state: Any, situation: Situation, record: FrameRecord) -> None:
     if not 0 <= record.action < len(state.actions):
         return
@@ -91,10 +90,9 @@ def _learn_look(link: Record, look: Record, desk: Record, record: FrameRecord, m
     """What a review read is a cue for the rest of the transfer, if that went on for long enough to show."""
     rest_ms = record.edge_link_ms - look.seen_ms
     if rest_ms > (record.rescue_ms / 4 if record.rescued else 0.0):
-        for k in range(BINS):
-            desk.guess.chances[k] = desk.belief.chances[k]
-        rest = place_of((moved_bits - look.bits) / rest_ms * 1e-3)
-        sharpen(link.transfer_cues[look.half], look.reading, desk.guess.chances, desk.guess.forecasts, rest)
+        blend(desk.guess.chances, desk.belief.chances, 1.0, 0.0)
+        sharpen(desk.guess, link.transfer_cues[look.half], look.reading)
+        teach(link.transfer_cues[look.half], desk.guess, place_of((moved_bits - look.bits) / rest_ms * 1e-3))
 
 
 @part

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tiercut.policies.adaptive.cues import CUE, FORECASTS, NO_OUTCOME, sharpen, start_cue
-from tiercut.policies.adaptive.rates import BINS, bin_at, fade_in, place_of
+from tiercut.policies.adaptive.cues import CUE, sharpen, start_cue, teach
+from tiercut.policies.adaptive.rates import BINS, bin_at, blend, fade_in, place_of
 from tiercut.policies.adaptive.records import Record, part, record_type
 
 LONG_RUN_MEMORY = 300  # readings
@@ -22,7 +22,6 @@ LINK = record_type(
     probe_cue=CUE,
     transfer_cues=np.dtype((CUE, 2)),  # in the first half of a transfer, and in the second
 )
-BELIEF = record_type(chances=(BINS,), forecasts=(FORECASTS, BINS))
 
 
 def start_link(link: Record) -> None:
@@ -33,27 +32,42 @@ def start_link(link: Record) -> None:
 
 
 @part
-def believe(link: Record, probed_mbps: float, belief: Record, outcome: float) -> None:
-    """The belief as a frame is sent. Given the rate that the frame then got, the cues learn from it."""
-    chances, long_run, kept = belief.chances, link.long_run, KEPT_A_FRAME**link.age
-    for k in range(BINS):
-        chances[k] = (1 - DOUBT) * long_run[k] + DOUBT / BINS
-    sharpen(link.last_cue, link.last, chances, belief.forecasts, outcome if link.age == 0 else NO_OUTCOME)
-    for k in range(BINS):
-        chances[k] = kept * chances[k] + (1 - kept) * ((1 - DOUBT) * long_run[k] + DOUBT / BINS)
+def believe(link: Record, probed_mbps: float, belief: Record) -> None:
+    """The belief as a frame is sent."""
+    blend(belief.chances, link.long_run, 1.0, DOUBT / BINS)
+    sharpen(belief, link.last_cue, link.last)
+    _fade(link, belief)
     if not math.isnan(probed_mbps):
-        sharpen(link.probe_cue, place_of(probed_mbps), chances, belief.forecasts, outcome)
+        sharpen(belief, link.probe_cue, place_of(probed_mbps))
+
+
+@part
+def _fade(link: Record, belief: Record) -> None:
+    faded = 1 - KEPT_A_FRAME**link.age
+    blend(belief.chances, link.long_run, faded, faded * DOUBT / BINS)
 
 
 @part
 def learn_link(link: Record, probed_mbps: float, got_mbps: float, belief: Record) -> None:
-    """Either rate may be NaN. Leaves the belief that the frame was sent with."""
-    if math.isnan(got_mbps) and math.isnan(probed_mbps):
+    """Retrace `believe`, and teach each cue what followed it. Either rate may be NaN."""
+    sent, probed, outcome = not math.isnan(got_mbps), not math.isnan(probed_mbps), place_of(got_mbps)
+    if not (sent or probed):
         link.age += 1
         return
-    outcome = NO_OUTCOME if math.isnan(got_mbps) else place_of(got_mbps)
-    believe(link, probed_mbps, belief, outcome)
-    place = outcome if outcome >= 0 else float(bin_at(belief.chances, 0.5))
+    blend(belief.chances, link.long_run, 1.0, DOUBT / BINS)
+    sharpen(belief, link.last_cue, link.last)
+    if sent and link.age == 0:
+        teach(link.last_cue, belief, outcome)
+    _fade(link, belief)
+    if probed:
+        sharpen(belief, link.probe_cue, place_of(probed_mbps))
+    if probed and sent:
+        teach(link.probe_cue, belief, outcome)
+    _note_rate(link, outcome if sent else float(bin_at(belief.chances, 0.5)))
+
+
+@part
+def _note_rate(link: Record, place: float) -> None:
     link.count += link.count < LONG_RUN_MEMORY
     reach = int(abs(place - link.last) / 4) if link.count > 1 else 4
     fade_in(link.long_run, int(place + 0.5), reach, 1 / (link.count + 1))

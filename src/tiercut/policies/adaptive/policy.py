@@ -1,13 +1,15 @@
 """`adaptive`: its parameters, its state at a cold start, and its four steps."""
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from tiercut.files.archives import Arrays
 from tiercut.policies.adaptive.budget import start_budget
 from tiercut.policies.adaptive.choosing import FIRST_PATIENCE, choose_action
+from tiercut.policies.adaptive.keeping import learned_arrays, restore
 from tiercut.policies.adaptive.learning import learn_frame
 from tiercut.policies.adaptive.links import start_link
 from tiercut.policies.adaptive.offers import ENCODINGS, offer_slots
@@ -15,10 +17,9 @@ from tiercut.policies.adaptive.probing import pick_probe
 from tiercut.policies.adaptive.records import Floats, Record, blank
 from tiercut.policies.adaptive.reviewing import review_transfer
 from tiercut.policies.adaptive.state import DESK, FRAMES_IN_FLIGHT, MEMORY, NOTE, OFFER, RUN
-from tiercut.policies.contract import Decision, Probe, Progress, Setting, Situation
+from tiercut.policies.contract import Setting
 from tiercut.policies.steps import compiled_policy
 from tiercut.profiles.actions import Actions
-from tiercut.profiles.record import FrameRecord
 
 Share = Annotated[float, Field(ge=0, le=1e6)]
 LEAST_LIVE_JITTER = 0.02  # assumed until frames have shown better
@@ -38,17 +39,13 @@ class Learner(NamedTuple):
     offers: Record
     chosen: Record
 
-    def probe(self, situation: Situation) -> Probe:
-        return pick_probe(self, situation)
+    probe = pick_probe
+    choose = choose_action
+    review = review_transfer
+    learn = learn_frame
 
-    def choose(self, situation: Situation) -> Decision:
-        return choose_action(self, situation)
-
-    def review(self, situation: Situation, decision: Decision, progress: Progress) -> Decision:
-        return review_transfer(self, situation, decision, progress)
-
-    def learn(self, situation: Situation, record: FrameRecord) -> None:
-        learn_frame(self, situation, record)
+    def learned(self) -> Arrays:
+        return learned_arrays(self.memory, self.sizes)
 
     def warning(self) -> str | None:
         run = self.run[0]
@@ -62,6 +59,8 @@ class Learner(NamedTuple):
 
 @dataclass(frozen=True)
 class Adaptive:
+    name: ClassVar[str] = "adaptive"
+
     edge_weight: Share = 0.1  # what a joule on the edge counts beside one on the device
     switch_cost: Share = 0.02  # as a share of an all-local frame's cost
     probes: bool = True
@@ -81,6 +80,11 @@ class Adaptive:
             offers=blank(OFFER, offer_slots(actions)),
             chosen=blank(OFFER),
         )
+
+    def resume(self, setting: Setting, learned: Arrays) -> Learner:
+        started = self.start(setting)
+        restore(started.memory, started.sizes, learned)
+        return started
 
     def _first_run(self, setting: Setting) -> Record:
         run = blank(RUN)

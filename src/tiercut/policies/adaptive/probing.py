@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tiercut.policies.adaptive.costs import price
-from tiercut.policies.adaptive.cues import NO_OUTCOME, sharpen
-from tiercut.policies.adaptive.rates import BINS, bin_at, sum_up
+from tiercut.policies.adaptive.cues import sharpen
+from tiercut.policies.adaptive.rates import BINS, bin_at, blend, sum_up
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.search import cheapest, list_offers, prepare
 from tiercut.policies.contract import Probe, Situation
@@ -19,7 +19,6 @@ READING_MIDDLES = np.cumsum(READING_CHANCES) - READING_CHANCES / 2
 EDGE_CURIOSITY, CLOUD_CURIOSITY = 0.002, 0.0003
 
 
-@part
 def pick_probe(state: Any, situation: Situation) -> Probe:
     memory, desk, first = state.memory[0], state.desk[0], state.actions[0]
     if not (state.run[0].probes and first.uses_edge):
@@ -43,10 +42,9 @@ def _gain(cue: Record, offers: Record, desk: Record, blind: int, probe_ms: float
     """How much less the best offer after a probe costs than the one that would be taken without."""
     belief, guess, gain = desk.belief.chances, desk.guess.chances, 0.0
     for band in range(len(READING_CHANCES)):
-        for k in range(BINS):
-            guess[k] = belief[k]
+        blend(guess, belief, 1.0, 0.0)
         reading = min(max(bin_at(belief, READING_MIDDLES[band]) + cue.bias, 0.0), BINS - 1.0)
-        sharpen(cue, reading, guess, desk.guess.forecasts, NO_OUTCOME)
+        sharpen(desk.guess, cue, reading)
         sum_up(guess, desk.outlook)
         unchanged = price(offers[blind], desk.terms, desk.outlook, 0.0).cost
         gain += READING_CHANCES[band] * (unchanged - cheapest(offers, desk, probe_ms)[1])

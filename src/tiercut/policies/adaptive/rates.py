@@ -27,7 +27,7 @@ def place_of(mbps: float) -> float:
 @part
 def sum_up(belief: Floats, outlook: Record) -> None:
     below, above = outlook.chance_below, outlook.ms_a_bit_above
-    for k in range(BINS):
+    for k in range(len(belief)):
         mirrored = BINS - 1 - k
         below[k + 1] = below[k] + belief[k]
         above[mirrored] = above[mirrored + 1] + belief[mirrored] * MS_A_BIT[mirrored]
@@ -36,7 +36,7 @@ def sum_up(belief: Floats, outlook: Record) -> None:
 @part
 def bin_at(belief: Floats, chance: float) -> int:
     """The quantile: the rate is this low, or lower, with the given chance."""
-    for k in range(BINS):
+    for k in range(len(belief)):
         chance -= belief[k]
         if chance <= 0:
             return k
@@ -55,6 +55,13 @@ def transfer(outlook: Record, bits: float, limit_ms: float) -> tuple[float, floa
     below, above, share = outlook.chance_below, outlook.ms_a_bit_above, place - k
     late = below[k] + share * (below[k + 1] - below[k])
     return late, late * limit_ms + bits * (above[k] + share * (above[k + 1] - above[k]))
+
+
+@part
+def blend(chances: Floats, others: Floats, share: float, even: float) -> None:
+    """Replace a share of `chances` by `others`, and add `even` to each."""
+    for k in range(len(chances)):
+        chances[k] = (1 - share) * chances[k] + share * others[k] + even
 
 
 @part

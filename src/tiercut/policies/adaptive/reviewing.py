@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from tiercut.policies.adaptive.costs import Guard, best_guard, device_late, last_safe_ms, taken_back
-from tiercut.policies.adaptive.cues import NO_OUTCOME, sharpen
+from tiercut.policies.adaptive.cues import sharpen
 from tiercut.policies.adaptive.rates import place_of, sum_up
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.search import offer_of, prepare
@@ -16,7 +16,6 @@ SOON = 0.2  # no review is set for less than this share of the time spent sendin
 RACE_REVIEWS = 16  # at most, in a race
 
 
-@part
 def review_transfer(state: Any, situation: Situation, decision: Decision, progress: Progress) -> Decision:
     desk, offer, note = state.desk[0], state.chosen[0], state.notes[situation.frame % FRAMES_IN_FLIGHT]
     prepare(state, situation)
@@ -93,7 +92,7 @@ def _what_is_left(state: Any, note: Record, progress: Progress, offer: Record) -
         )
         note.look_count, note.total_bits = min(note.look_count + 1, LOOKS), progress.total_bits
         cue = state.memory[0].edge_link.transfer_cues[look.half]
-        sharpen(cue, look.reading, desk.belief.chances, desk.belief.forecasts, NO_OUTCOME)
+        sharpen(desk.belief, cue, look.reading)
         sum_up(desk.belief.chances, desk.outlook)
     return began_ms + seen_ms
 

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from tiercut.policies.adaptive.costs import price
-from tiercut.policies.adaptive.cues import NO_OUTCOME
 from tiercut.policies.adaptive.links import believe
 from tiercut.policies.adaptive.offers import make_offer, pick_rows
 from tiercut.policies.adaptive.rates import sum_up, transfer
@@ -20,7 +19,7 @@ def prepare(state: Any, situation: Situation) -> None:
     set_terms(memory, state.run[0], desk, state.actions[len(state.actions) - 1], situation)
     if state.has_cloud:
         set_cloud_terms(memory, desk, situation.probed_cloud_mbps)
-    believe(memory.edge_link, situation.probed_edge_mbps, desk.belief, NO_OUTCOME)
+    believe(memory.edge_link, situation.probed_edge_mbps, desk.belief)
     sum_up(desk.belief.chances, desk.outlook)
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tiercut.policies.adaptive.budget import BUDGET
+from tiercut.policies.adaptive.cues import BELIEF
 from tiercut.policies.adaptive.drift import DRIFT
-from tiercut.policies.adaptive.links import BELIEF, LINK
+from tiercut.policies.adaptive.links import LINK
 from tiercut.policies.adaptive.rates import OUTLOOK
 from tiercut.policies.adaptive.records import record_type
 

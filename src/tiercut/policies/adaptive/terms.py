@@ -3,7 +3,6 @@
 import math
 
 from tiercut.policies.adaptive.budget import miss_price
-from tiercut.policies.adaptive.cues import NO_OUTCOME
 from tiercut.policies.adaptive.links import believe
 from tiercut.policies.adaptive.rates import MS_A_BIT, bin_at
 from tiercut.policies.adaptive.records import Record, part
@@ -51,7 +50,7 @@ def set_terms(memory: Record, run: Record, desk: Record, local: Action, situatio
 
 @part
 def set_cloud_terms(memory: Record, desk: Record, probed_mbps: float) -> None:
-    believe(memory.cloud_link, probed_mbps, desk.guess, NO_OUTCOME)
+    believe(memory.cloud_link, probed_mbps, desk.guess)
     for luck in range(LUCKS):
         desk.terms.cloud_ms_a_bit[luck] = MS_A_BIT[bin_at(desk.guess.chances, WORSE_LUCK[luck])]
 
