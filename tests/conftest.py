@@ -6,6 +6,8 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tiercut import TiercutError
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -45,6 +47,17 @@ def shared(need):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["TIERCUT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def resnet(need, private_cache):
+    """The path of a trained ResNet-18."""
+    from tiercut.demo.resnet import resnet18
+
+    try:
+        return resnet18()
+    except TiercutError as error:
+        return need(None, f"ResNet-18 from the hub: {error}")
 
 
 class Finished(NamedTuple):

@@ -44,7 +44,7 @@ class Stored(Part):
         return cls.parse(read_text(path, cls.max_mb), path)
 
     def save(self, path: PathLike) -> None:
-        write_text(path, self.model_dump_json(indent=1, by_alias=True, exclude_none=True) + "\n")
+        write_text(path, self.model_dump_json(indent=1, by_alias=True) + "\n")
 
 
 def describe(error: ValidationError) -> str:

@@ -105,7 +105,5 @@ def _files(path: Path) -> list[Path]:
         else [path]
     )
     if not (files := [each for each in listed if each.suffix.lower() in known]):
-        raise InputError(
-            f"{path} {'holds no' if path.is_dir() else 'is not an'} input file. Those end in {', '.join(known)}."
-        )
+        raise InputError(f"{path}: found no input file. Those end in {', '.join(known)}.")
     return files

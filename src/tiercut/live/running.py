@@ -69,7 +69,7 @@ def measure_profile(
     with _session(model, feeds, edge, {"policy": "local", "cache": False, **session_options}) as session:
         if session.profile is None:
             address = edge.edge if isinstance(edge, Testbed) else edge
-            raise WorkerError(f"The edge at {address} cannot be profiled. Is `tiercut serve` running there?")
+            raise WorkerError(f"{model} cannot be profiled on the edge at {address}; the warning says why.")
         return session.profile
 
 
@@ -100,7 +100,7 @@ def _session(model: PathLike, feeds: Sequence[Feed], edge: Testbed | str, option
         raise InputError("There are no feeds to run.")
     if isinstance(edge, Testbed):
         edge.hold()
-        edge, options = edge.edge, {"slowdown": edge.slowdown.device, **options}
+        options, edge = {"slowdown": edge.slowdown.device, **options}, edge.edge
     if "samples" not in options:
         options = options | {
             "samples": [feeds[k] for k in range(0, len(feeds), -(-len(feeds) // MAX_SAMPLES))]

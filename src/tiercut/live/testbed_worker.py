@@ -42,12 +42,12 @@ def main() -> None:
         print("{}", file=replies)
 
 
-def _trace(*packed: str) -> Any:
+def _trace(times_s: str, mbps: str) -> Any:
     import numpy as np
 
     from tiercut.traces import Trace
 
-    return Trace(*(np.frombuffer(base64.b64decode(each)) for each in packed))
+    return Trace(np.frombuffer(base64.b64decode(times_s)), np.frombuffer(base64.b64decode(mbps)))
 
 
 def _read_orders(orders: "queue.SimpleQueue[dict[str, Any]]") -> None:

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import onnxruntime
@@ -23,6 +23,17 @@ UNKNOWN = -1  # a cut or an action before the model is divided; as an index it i
 _FIELD_TYPES = tuple(FrameRecord.__annotations__.values())
 
 
+class Interrupt:
+    """Stops local work within about a millisecond. Each serves one piece of work."""
+
+    def __init__(self) -> None:
+        self.run_options, self.event = onnxruntime.RunOptions(), threading.Event()
+
+    def __call__(self) -> None:
+        self.run_options.terminate = True
+        self.event.set()
+
+
 class Frame:
     def __init__(self, number: int, time_s: float, goal: Goal, settings: Settings, run_options: Any) -> None:
         self.began_ms = now_ms()
@@ -31,11 +42,8 @@ class Frame:
         self.reason = Reason.CHOSEN
         self.facts: dict[str, Any] = {"action": UNKNOWN, "device_cut": UNKNOWN, "edge_cut": UNKNOWN}
         self.record: FrameRecord | None = None
-        self._interrupt = threading.Event()
-        self._users_options, self._own_options = run_options, None
-        self.device = Stopwatch(settings.slowdown, self._interrupt)
-        self.handling = Stopwatch(settings.slowdown)
-        self.rescue = Stopwatch(settings.slowdown, self._interrupt)
+        self.device, self.handling, self.rescue = (Stopwatch(settings.slowdown) for _ in range(3))
+        self._run_options = run_options
 
     @property
     def elapsed_ms(self) -> float:
@@ -45,23 +53,14 @@ class Frame:
     def time_left_ms(self) -> float:
         return self.goal.deadline_ms - self.elapsed_ms
 
-    def compute(self, work: Callable[[Any], Result], stopwatch: Stopwatch) -> Result:
-        """Call `work(run_options)` here. It raises `Stopped` if it is interrupted."""
-        if not self.drops_late:
-            with stopwatch:
-                return work(self._own_options or self._users_options)
-        with self._until_deadline(), stopwatch:
-            return work(self._own_options)
-
-    def allow_interrupt(self) -> None:
-        """From here on, `interrupt` stops local work within about a millisecond."""
-        self._interrupt.clear()
-        self._own_options = onnxruntime.RunOptions()  # type: ignore[assignment]
-
-    def interrupt(self) -> None:
-        if self._own_options:
-            self._own_options.terminate = True
-        self._interrupt.set()
+    def compute(
+        self, work: Callable[[Any], Result], stopwatch: Stopwatch, interrupt: Interrupt | None = None
+    ) -> Result:
+        """Call `work(run_options)` here. It may raise `Stopped` if it is interrupted."""
+        interrupt = interrupt or (Interrupt() if self.drops_late else None)
+        stopwatch.interrupt = interrupt.event if interrupt else None
+        with self._until_deadline(interrupt) if interrupt and self.drops_late else nullcontext(), stopwatch:
+            return work(interrupt.run_options if interrupt else self._run_options)
 
     def dropped(self) -> DeadlineError:
         self.reason = Reason.DROPPED
@@ -87,10 +86,8 @@ class Frame:
         return self.record
 
     @contextmanager
-    def _until_deadline(self) -> Iterator[None]:
-        if not self._own_options:
-            self.allow_interrupt()
-        timer = threading.Timer(max(self.time_left_ms, 0) / 1e3, self.interrupt)
+    def _until_deadline(self, interrupt: Interrupt) -> Iterator[None]:
+        timer = threading.Timer(max(self.time_left_ms, 0) / 1e3, interrupt)
         timer.start()
         try:
             yield

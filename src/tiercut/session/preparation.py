@@ -4,10 +4,11 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from tiercut.errors import InputError, TiercutError, WorkerError
+from tiercut.errors import InputError, ModelError, WorkerError
+from tiercut.model.feeds import DTYPES
 from tiercut.policies.goal import Goal
 from tiercut.session.settings import Feed, Settings
 
@@ -53,13 +54,16 @@ class Preparation:
 
     def now(self, samples: Sequence[Feed]) -> None:
         """Prepare on this thread. If the edge is down, the rest follows in the background."""
-        is_done = self._first_attempt(samples, tolerate_refusal=False)
-        self.settled.set()
-        if not is_done:
-            self._start(self._keep_trying)
+        with self._or_stay_here():
+            if not self._first_attempt(samples, tolerate_refusal=False):
+                self._start(self._keep_trying)
 
     def in_background(self, feed: Feed) -> None:
-        self._start(lambda: self._first_attempt([feed], tolerate_refusal=True) or self._keep_trying())
+        def prepare() -> None:
+            if not self._first_attempt([feed], tolerate_refusal=True):
+                self._keep_trying()
+
+        self._start(prepare)
 
     def close(self) -> None:
         self._closed.set()
@@ -82,16 +86,18 @@ class Preparation:
                 self._thread.start()
 
     def _guarded(self, work: Callable[[], object]) -> None:
-        try:
-            work()
-        except _Closed:
-            pass
-        except Exception as error:
-            if isinstance(error, InputError):
+        with suppress(_Closed), self._or_stay_here():
+            try:
+                work()
+            except InputError as error:
                 self.error = error
-            else:
-                cause = error if isinstance(error, TiercutError) else repr(error)
-                logging.getLogger("tiercut").warning("The model cannot be split, so it runs here: %s", cause)
+
+    @contextmanager
+    def _or_stay_here(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            logging.getLogger("tiercut").warning("The model cannot be split, so it runs here. %s", error)
         finally:
             self.settled.set()
 
@@ -102,6 +108,7 @@ class Preparation:
         yield
 
     def _first_attempt(self, samples: Sequence[Feed], tolerate_refusal: bool) -> bool:
+        _check_sendable(self._whole)
         divided = self.divide(samples[0])
         with self._turn():
             from tiercut.session.edge import Edge
@@ -152,3 +159,9 @@ class Preparation:
             ):
                 self.offloader = Offloader(settings, divided, edge, stand_in, None)
         return profile is not None
+
+
+def _check_sendable(whole: Any) -> None:
+    for each in (*whole.get_inputs(), *whole.get_outputs()):
+        if each.type not in DTYPES and each.type != "tensor(string)":
+            raise ModelError(f"{each.name!r} is a {each.type}, and only plain tensors cross the wire.")

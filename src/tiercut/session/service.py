@@ -42,7 +42,8 @@ class ModelService:
     def open(self, hello: pb.Hello) -> Iterator[Opened]:
         cuts = tuple(tuple(cut.tensors) for cut in hello.cuts)
         with self._lock:
-            executor = self._executors[cuts] = self._executors.pop(cuts, None) or self._divide(cuts)
+            executor = self._executors.pop(cuts) if cuts in self._executors else self._divide(cuts)
+            self._executors[cuts] = executor
             self._streams[cuts] += 1
         try:
             welcome = pb.Welcome(provider=self._whole.get_providers()[0], machine=self._machine)
@@ -71,12 +72,12 @@ class ModelService:
             blocks.run_chained(0, blocks.count, example_feed(self._whole))
         return BlocksExecutor(blocks, cloud)
 
-    def _hop(self, cuts: _Cuts) -> Hop | None:
+    def _hop(self, cuts: _Cuts, strict: bool = False) -> Hop | None:
         hello = pb.Hello(hash=self.hash, cuts=[pb.Cut(tensors=cut) for cut in cuts])
-        return Hop(self._cloud, hello, self._security, "cloud") if self._cloud else None
+        return Hop(self._cloud, hello, self._security, "cloud", strict) if self._cloud else None
 
     def _check_cloud(self) -> None:
         """A cloud with another model or key stops the start. One that is merely down does not."""
-        if cloud := self._hop((self._model.input_names, self._model.output_names)):
+        if cloud := self._hop((self._model.input_names, self._model.output_names), strict=True):
             with contextlib.closing(cloud):
                 cloud.first_contact(CLOUD_CHECK_S)

@@ -1,7 +1,9 @@
 """`Session`: ONNX Runtime's `InferenceSession`, with an edge and a cloud behind it."""
 
+import contextlib
 import itertools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 
-from tiercut.errors import InputError, WorkerError
+from tiercut.errors import InputError, ModelError, WorkerError
 from tiercut.files.disk import PathLike
 from tiercut.model.runtime import RuntimeOptions, Source, check_feed, example_feed, open_session, run_session
 from tiercut.profiles.record import FrameRecord, Reason
@@ -137,7 +139,8 @@ class Session:
         """The record of this thread's last frame. Its cuts are -1 until the model is divided."""
         record: FrameRecord | None = getattr(self._this_thread, "last", None)
         if record and record.device_cut == UNKNOWN and (self._preparation.divided or not self._settings.edge):
-            return record._replace(device_cut=len(self.cuts) - 1, edge_cut=len(self.cuts) - 1)
+            with contextlib.suppress(ModelError):
+                return record._replace(device_cut=len(self.cuts) - 1, edge_cut=len(self.cuts) - 1)
         return record
 
     @property
@@ -155,7 +158,7 @@ class Session:
         return offloader.profile if offloader and offloader.decider else None
 
     def set_goal(self, **changes: Unpack[GoalChanges]) -> None:
-        """Change `deadline_ms`, `miss_budget`, `objective`, `weights` or `battery` for later frames."""
+        """Change `deadline_ms`, `miss_budget`, `objective`, `weights` or `battery`."""
         self._wishes.change(**changes)
 
     def close(self) -> None:
@@ -178,6 +181,8 @@ class Session:
     def _prepare_with_samples(self) -> None:
         settings = self._settings
         try:
+            if settings.samples:  # also shows that the model accepts them
+                run_session(self._whole, None, settings.samples[0])
             if settings.samples and settings.edge:
                 self._preparation.now(settings.samples)
             elif settings.samples or settings.profile:
@@ -216,25 +221,31 @@ class Session:
         )
 
     def _run_here(self, frame: Frame, names: Sequence[str], feed: Feed) -> list[Any]:
-        preparation, profile = self._preparation, self._settings.profile
+        preparation = self._preparation
         can_prepare = self._settings.edge and not preparation.settled.is_set()
         frame.reason = (
             Reason.PROFILING if can_prepare else Reason.CANNOT_SEND if self._settings.edge else Reason.NO_EDGE
         )
         try:
             outputs = frame.compute(partial(run_session, self._whole, names, feed), frame.device)
-            preparation.quickest_frame_ms = min(preparation.quickest_frame_ms, frame.device.ms)
-            return outputs
         finally:
-            frame.facts["device_j"] = (
-                profile.device_power.compute_j(self.cuts[-1].mflop_before, frame.device.ms)
-                if profile
-                else COMPUTE_WATTS * frame.device.ms / 1e3
-            )
+            frame.facts["device_j"] = self._all_local_j(frame.device.ms)
             frame.finish()
-            if can_prepare and not preparation.has_begun and self._is_sendable(feed):
-                # A copy, since a camera writes its next frame into the same buffer.
-                preparation.in_background({name: value.copy() for name, value in feed.items()})
+            # A dropped frame is a fair sample; one on which the model failed is not.
+            if can_prepare and not isinstance(sys.exception(), InputError | ModelError):
+                self._prepare_in_background(feed)
+        preparation.quickest_frame_ms = min(preparation.quickest_frame_ms, frame.device.ms)
+        return outputs
+
+    def _all_local_j(self, busy_ms: float) -> float:
+        if profile := self._settings.profile:
+            return profile.device_power.compute_j(self.cuts[-1].mflop_before, busy_ms)
+        return COMPUTE_WATTS * busy_ms / 1e3
+
+    def _prepare_in_background(self, feed: Feed) -> None:
+        if not self._preparation.has_begun and self._is_sendable(feed):
+            # A copy, since a camera writes its next frame into the same buffer.
+            self._preparation.in_background({name: value.copy() for name, value in feed.items()})
 
 
 def _as_list(samples: Sequence[Feed] | None) -> Sequence[Feed]:
@@ -244,7 +255,7 @@ def _as_list(samples: Sequence[Feed] | None) -> Sequence[Feed]:
 
 
 def _checked_policy(policy: "PolicyLike") -> "PolicyLike":
-    """A wrong name is an error now. The default needs no check, so its first frame need not load Numba."""
+    """A wrong name is an error now. The default is not checked, so the first frame needs no Numba."""
     if policy == "adaptive":
         return policy
     from tiercut.policies.registry import make_policy

@@ -30,7 +30,7 @@ class Stopwatch:
         self, slowdown: float = 1.0, interrupt: threading.Event | None = None, waits: bool = True
     ) -> None:
         self.ms = 0.0
-        self._slowdown, self._interrupt, self._waits = slowdown, interrupt, waits
+        self._slowdown, self.interrupt, self._waits = slowdown, interrupt, waits
         self._began_s = self._began_cpu_s = math.nan
 
     def __enter__(self) -> "Stopwatch":
@@ -44,7 +44,7 @@ class Stopwatch:
             slowed_s = self._slowdown * (time.thread_time() - self._began_cpu_s)
             left_s = max(self._began_s + slowed_s - time.perf_counter(), 0)
             if self._waits:
-                (self._interrupt or threading.Event()).wait(left_s)
+                (self.interrupt or threading.Event()).wait(left_s)
             else:
                 self.ms += left_s * 1e3
         self.ms += (time.perf_counter() - self._began_s) * 1e3
