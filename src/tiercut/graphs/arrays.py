@@ -15,12 +15,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def borrowing(function: Function) -> Function:
     """As `tiercut.compiled.compilable`, for a function that makes no array.
 
-    Numba then counts no references to the arguments' arrays, which would cost more than a short step does.
+    Numba then neither copies the arguments' tuples nor counts references to their arrays. Each would cost
+    more than a short step does.
     """
-    return cast(Function, register_jitable(error_model="numpy", _nrt=False)(function))
+    return cast(Function, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
 def group_by(keys: Ints, values: Ints, count: int) -> tuple[Ints, Ints]:
     """Return `start` and `grouped`: the values of key k, rising, are `grouped[start[k] : start[k + 1]]`."""
     packed = np.sort(keys << 32 | values)
     return packed.searchsorted(np.arange(count + 1) << 32), packed & 0xFFFFFFFF
+
+
+def owners(start: Ints) -> Ints:
+    """For each entry of a list that `start` divides by task, its task."""
+    return np.repeat(np.arange(len(start) - 1), start[1:] - start[:-1])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiercut.graphs.arrays import Floats, borrowing
-from tiercut.graphs.costs import ENERGY, Costs
+from tiercut.graphs.costs import DOWNLINK, EDGE_CPU, ENERGY, Costs
 from tiercut.graphs.price import ABSENT
 from tiercut.planners.exact.paths import clock_shares
 from tiercut.planners.exact.relaxation import Relaxation
@@ -20,9 +20,11 @@ class Bounds(NamedTuple):
     """The last axis is the mixture's."""
 
     clock_prices: Floats  # [task, resource]: the loss from a second on each clock after this task
+    joining_price: Floats  # [task]: the same for the paths that move on to the downlink at this task
     rest: Floats  # [task]: the least that the tasks after this one add
     fees: Floats  # [read, side]
     unpaid: Floats  # [item, side]; a search counts it down
+    usual_uploads_s: Floats  # [task], for all mixtures: the uplink's load so far if half the tasks use it
 
 
 def tabulate(relaxation: Relaxation, mixtures: Floats, fees: Floats | None = None) -> Bounds:
@@ -38,16 +40,26 @@ def tabulate(relaxation: Relaxation, mixtures: Floats, fees: Floats | None = Non
     rest = np.zeros((len(task_costs), len(mixtures)))
     rest[:-1] = np.minimum(task_costs[:0:-1, 0], task_costs[:0:-1, 1]).cumsum(axis=0)[::-1]
     clock_prices = costs.time_weight * clock_shares(mixtures).transpose(1, 2, 0)
-    return Bounds(np.ascontiguousarray(clock_prices), rest, fees, unpaid)
+    clock_prices = np.ascontiguousarray(clock_prices)
+    joining_price = clock_prices[:, DOWNLINK].copy()
+    joining_price[1:] -= clock_prices[:-1, DOWNLINK]
+    clock_prices[:, DOWNLINK] -= joining_price
+    return Bounds(clock_prices, joining_price, rest, fees, unpaid, costs.up_s.cumsum() / 2)
 
 
 @borrowing
-def least_loss(costs: Costs, bounds: Bounds, task: int, state: Floats, worth: Floats) -> float:
-    highest = -np.inf
+def least_loss(
+    costs: Costs, bounds: Bounds, task: int, state: Floats, worth: Floats, banked: Floats
+) -> float:
+    """`banked` is the loss so far on the paths that have reached the downlink, which may be idle yet."""
+    prices, highest = bounds.clock_prices[task], -np.inf
+    joining_s = max(state[EDGE_CPU], state[DOWNLINK])
     for mixture in range(len(worth)):
-        value = bounds.rest[task, mixture] - worth[mixture]
-        for resource in range(ENERGY):
-            value += bounds.clock_prices[task, resource, mixture] * state[resource]
+        on_downlink = max(banked[mixture], prices[DOWNLINK, mixture] * state[DOWNLINK])
+        banked[mixture] = on_downlink + bounds.joining_price[task, mixture] * joining_s
+        value = banked[mixture] + bounds.rest[task, mixture] - worth[mixture]
+        for resource in range(DOWNLINK):
+            value += prices[resource, mixture] * state[resource]
         highest = max(highest, value)
     return float(highest + costs.energy_weight * state[ENERGY])
 

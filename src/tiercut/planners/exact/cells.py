@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiercut.graphs.arrays import Floats, Ints, borrowing
+from tiercut.graphs.arrays import Floats, Ints, borrowing, owners
 from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, EDGE_CPU, FIRST_CELL, UPLINK, Costs
 from tiercut.graphs.price import ABSENT, new_state
 from tiercut.graphs.structure import DEVICE
-from tiercut.planners.exact.network import owners
 
 CLOSED = -1
 
@@ -103,7 +102,7 @@ def _share(costs: Costs, cells: Cells, subject: int, states: Floats, kept: Ints)
         low_s, high_s = 0.0, ABSENT
         for row in kept:
             own_s, past_s = states[row, costs.cell[subject, side]], horizon_s(costs, states[row], side)
-            low_s, high_s = max(low_s, own_s if own_s > past_s else 0.0), min(high_s, max(own_s, past_s))
+            low_s, high_s = max(low_s, own_s if own_s > past_s else low_s), min(high_s, max(own_s, past_s))
             if low_s > high_s:
                 return False
         cells.shared[subject, side] = low_s

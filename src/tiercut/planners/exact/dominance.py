@@ -12,27 +12,45 @@ from tiercut.graphs.price import ABSENT
 from tiercut.planners.exact.cells import Cells, horizon_s
 
 NOBODY = -1
-# Comparing all pairs would cost more than the plans that it saves. Likely rivals have the best bounds or
-# the nearest.
-BEST_RIVALS, NEAREST_RIVALS = 64, 64
+# Comparing all pairs would cost more than the plans that it saves, so only the nearest in rank are rivals.
+MAX_RIVALS = (256, 32)  # under `always`; under `crossing`, where few states hold the same items
+
+
+@borrowing
+def _note(costs: Costs, state: Floats, entry: Floats) -> None:
+    """Keep the loss at each of a state's clocks in a compact table, which rules out most rivals quickly."""
+    for resource in range(ENERGY):
+        entry[resource] = costs.time_weight * state[resource] + costs.energy_weight * state[ENERGY]
 
 
 @borrowing
 def closest_rival(
-    costs: Costs, cells: Cells, states: Floats, kept: Ints, row: int, limit: float
+    costs: Costs, cells: Cells, states: Floats, front: Floats, kept: Ints, row: int, limit: float
 ) -> tuple[int, float]:
     """A kept row with no excess over this one, or else that with the least, if it is within the limit."""
-    state, closest = states[row], NOBODY
+    state, own, closest = states[row], front[len(kept)], NOBODY
+    _note(costs, state, own)
     horizons = horizon_s(costs, state, np.int64(0)), horizon_s(costs, state, np.int64(1))  # type: ignore[arg-type]
     shared_s = min(0.0, max(cells.latest_shared_s[0] - horizons[0], cells.latest_shared_s[1] - horizons[1]))
-    for rank in range(min(len(kept), BEST_RIVALS + NEAREST_RIVALS)):
-        rival = kept[rank if rank < BEST_RIVALS else len(kept) - 1 - rank + BEST_RIVALS]
-        excess = _excess(costs, states[rival], state, horizons, shared_s, limit)
-        if excess <= limit and excess < np.inf:
-            closest, limit = rival, excess
-            if excess <= 0:
-                break
+    for rank in range(len(kept) - 1, max(0, len(kept) - MAX_RIVALS[int(costs.crossing)]) - 1, -1):
+        if _within(front[rank], own, limit):
+            excess = _excess(costs, states[kept[rank]], state, horizons, shared_s, limit)
+            if excess <= limit and excess < np.inf:
+                closest, limit = kept[rank], excess
+                if excess <= 0:
+                    break
     return closest, limit
+
+
+@borrowing
+def _within(rival: Floats, own: Floats, limit: float) -> bool:
+    """Without branches, which the processor could not predict."""
+    return bool(
+        (rival[0] - own[0] <= limit)
+        & (rival[1] - own[1] <= limit)
+        & (rival[2] - own[2] <= limit)
+        & (rival[3] - own[3] <= limit)
+    )
 
 
 @borrowing

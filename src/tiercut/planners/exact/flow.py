@@ -18,11 +18,37 @@ class Arcs(NamedTuple):
     leaving: Ints
 
 
+class Flow:
+    """A maximum flow. The nodes that `drains` marks can still reach a deficit: they are one side of the cut."""
+
+    def __init__(self, arcs: Arcs, room: Floats, surplus: Floats, stop: Ints) -> None:
+        self.arcs, self.room, self.surplus, self.stop = arcs, room, surplus, stop
+        self.amount, distance = _push(arcs, room, surplus, np.inf, stop)
+        self.drains = distance[:-1] != UNREACHED
+
+    def hold_if_dearer_to_move(self, node: int, margin: float) -> bool:
+        """Fix a node on its side for good, if forcing it across would add the margin to the cut."""
+        own_pull = -np.inf if self.drains[node] else np.inf
+        margin, forced = margin - abs(self.surplus[node]), self.surplus.copy()
+        forced[node] = -own_pull
+        is_dearer = _push(self.arcs, self.room.copy(), forced, margin, self.stop)[0] >= margin
+        if is_dearer:
+            self.surplus[node] = own_pull
+        return bool(is_dearer)
+
+    def draw_on(self, nodes: Ints) -> None:
+        """Within each side of the cut, move what surplus or deficit is left over to these nodes."""
+        for side, pull in (self.drains, np.inf), (~self.drains, -np.inf):
+            left_over = np.where(side, self.surplus, 0)
+            left_over[nodes[side[nodes]]] = pull
+            _push(self.arcs, self.room, left_over, np.inf, self.stop)
+
+
 @kernel
-def push_flow(arcs: Arcs, room: Floats, surplus: Floats, enough: float, stop: Ints) -> tuple[float, Ints]:
+def _push(arcs: Arcs, room: Floats, surplus: Floats, enough: float, stop: Ints) -> tuple[float, Ints]:
     """Move surplus to deficits, in place, until none can move, `enough` has, or `stop[0]` is set.
 
-    Return the amount, and each node's distance from a deficit. The UNREACHED nodes are one side of the cut.
+    Return the amount, and each node's distance from a deficit.
     """
     distance, cursor, stack = np.empty_like(arcs.start), np.empty_like(arcs.start), np.empty_like(arcs.start)
     moved, before = 0.0, -1.0

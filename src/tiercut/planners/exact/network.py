@@ -8,7 +8,7 @@ leads to the maker and costs the download.
 
 import numpy as np
 
-from tiercut.graphs.arrays import Floats, Ints, group_by
+from tiercut.graphs.arrays import Floats, Ints, group_by, owners
 from tiercut.graphs.costs import DOWNLINK, UPLINK, Costs
 from tiercut.graphs.structure import DEVICE, EDGE
 from tiercut.planners.exact.flow import Arcs
@@ -21,6 +21,7 @@ class Network:
         self.tasks, self.item = len(costs.order), costs.reads
         self.reader = owners(costs.read_start)
         self.maker = np.append(np.full(costs.made_start[0], self.tasks), owners(costs.made_start))
+        self.returns = np.diff(costs.return_start) > 0
         self.up_s = costs.move_s[self.item, EDGE]
         self.down_s = costs.move_s[:, DEVICE].copy()
         self.down_s[costs.returns] = 0  # its maker pays for that download in any case
@@ -39,10 +40,21 @@ class Network:
         tails, heads = np.stack([tail, head], axis=1).ravel(), np.stack([head, tail], axis=1).ravel()
         return Arcs(heads, *group_by(tails, np.arange(len(tails)), nodes))
 
-    def room(self, prices: Floats) -> Floats:
+    def _download_turns(self, pin: Ints) -> Ints:
+        """For each item, the last task whose work on the edge surely ends before the item's download starts.
+
+        That is its maker, or a task pinned to the edge whose own result is queued first.
+        """
+        first_reader = np.full(len(self.maker), self.tasks)
+        may_download = pin[self.reader] != EDGE
+        np.minimum.at(first_reader, self.item[may_download], self.reader[may_download])
+        blockers = np.append(-1, np.flatnonzero(self.returns & (pin == EDGE)))
+        return np.maximum(self.maker % self.tasks, blockers[blockers.searchsorted(first_reader) - 1])
+
+    def room(self, prices: Floats, pin: Ints) -> Floats:
         """Each arc's capacity, given the price of a second of each [task, resource]."""
         uploads = self.up_s * prices[self.reader, UPLINK]
-        downloads = self.down_s * prices[self.maker % self.tasks, DOWNLINK]
+        downloads = self.down_s * prices[self._download_turns(pin), DOWNLINK]
         forward = np.concatenate([uploads, np.full(2 * len(uploads), np.inf), downloads])
         return np.stack([forward, np.zeros_like(forward)], axis=1).ravel()
 
@@ -58,15 +70,11 @@ class Network:
         flow = room[1 : 6 * len(self.item) : 2].reshape(3, -1)
         return np.stack([flow[_FROM_READER], flow[_TO_READER]], axis=1)
 
-    def add_transfers(self, loads: Floats, sides: Ints) -> None:
+    def add_transfers(self, loads: Floats, sides: Ints, pin: Ints) -> None:
         made_on = np.append(sides, DEVICE)[self.maker[self.item]]
         crossing = np.flatnonzero(made_on != sides[self.reader])
         first = crossing[np.unique(self.item[crossing], return_index=True)[1]]
         uploads, downloads = first[made_on[first] == DEVICE], self.item[first[made_on[first] == EDGE]]
         loads[:, UPLINK] += np.bincount(self.reader[uploads], self.up_s[uploads], self.tasks)
-        loads[:, DOWNLINK] += np.bincount(self.maker[downloads], self.down_s[downloads], self.tasks)
-
-
-def owners(start: Ints) -> Ints:
-    """For each entry of a list that `start` divides by task, its task."""
-    return np.repeat(np.arange(len(start) - 1), start[1:] - start[:-1])
+        turns = self._download_turns(pin)[downloads]
+        loads[:, DOWNLINK] += np.bincount(turns, self.down_s[downloads], self.tasks)

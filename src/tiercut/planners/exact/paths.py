@@ -6,15 +6,30 @@ at least any weighted mean of paths. Such a mixture is an array [task, resource]
 count the time which this task takes on this resource. Loads, in seconds, have the same shape.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tiercut.graphs.arrays import Floats
 from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, EDGE_CPU, UPLINK
 
+Path = tuple[int, int] | None  # where it leaves the uplink and the edge; None is the device's
 
-def steady_mixtures(shares: Floats, tasks: int) -> Floats:
-    """Mixtures that weigh each resource alike all along the order, one for each row of four shares."""
-    return np.repeat(shares[:, None, :], tasks, axis=1)
+# Of the device, the uplink, the edge and the downlink.
+_STEADY_SHARES = np.vstack(
+    [np.eye(4), np.array([[0, 4, 0, 4], [2, 6, 0, 0], [2, 0, 0, 6], [2, 3, 0, 3]]) / 8]
+)
+
+
+def steady_mixtures(tasks: int) -> Floats:
+    """A few mixtures that weigh each resource alike all along the order."""
+    return np.repeat(_STEADY_SHARES[:, None, :], tasks, axis=1)
+
+
+def blends(mixture: Floats) -> Floats:
+    """A mixture, and versions of it that suit partial plans which lean on one resource."""
+    pure = np.eye(4)[:, None, :]
+    return np.concatenate([mixture[None], 0.75 * mixture + 0.25 * pure, 0.25 * mixture + 0.75 * pure])
 
 
 def clock_shares(mixtures: Floats) -> Floats:
@@ -26,36 +41,38 @@ def clock_shares(mixtures: Floats) -> Floats:
     return shares
 
 
-def longest_path(loads: Floats) -> float:
-    leave_uplink, leave_edge = _halves(loads)
-    through_edge = np.maximum.accumulate(leave_uplink) + leave_edge
-    return float(max(through_edge.max(), loads[:, DEVICE_CPU].sum()))
+class Lengths(NamedTuple):
+    """The lengths of all paths under some loads."""
+
+    device_s: float
+    first_s: Floats  # the path (i, j) is as long as `first_s[i] + second_s[j]`
+    second_s: Floats
+
+    @classmethod
+    def under(cls, loads: Floats) -> "Lengths":
+        device, up, edge, down = loads.T
+        edge_s, downloads_left_s = edge.cumsum(), down[::-1].cumsum()[::-1]
+        return cls(device.sum(), up.cumsum() - edge_s + edge, edge_s + downloads_left_s)
+
+    def of(self, path: Path) -> float:
+        return self.device_s if path is None else float(self.first_s[path[0]] + self.second_s[path[1]])
+
+    def longest(self) -> Path:
+        second = int((np.maximum.accumulate(self.first_s) + self.second_s).argmax())
+        return max([(int(self.first_s[: second + 1].argmax()), second), None], key=self.of)
 
 
-def favouring_long_paths(loads: Floats) -> Floats:
-    """The mixture that weighs each path by the exponential of its length."""
-    leave_uplink, leave_edge = _halves(loads)
-    by_first = leave_uplink + np.logaddexp.accumulate(leave_edge[::-1])[::-1]
-    by_second = leave_edge + np.logaddexp.accumulate(leave_uplink)
-    # At equal lengths the device's one path weighs a third of all the others together.
-    device = loads[:, DEVICE_CPU].sum() + np.log(len(loads) * (len(loads) + 1) / 6)
-    device_share = np.exp(device - np.logaddexp(device, np.logaddexp.reduce(by_first)))
-    first, second = (_normalised(scores) * (1 - device_share) for scores in (by_first, by_second))
-    mixture = np.full(loads.shape, device_share)
-    mixture[:, UPLINK] = first[::-1].cumsum()[::-1]
-    mixture[:, DOWNLINK] = second.cumsum()
-    mixture[:, EDGE_CPU] = np.maximum(0, first.cumsum() - mixture[:, DOWNLINK] + second)
+def single_resource_paths(tasks: int) -> dict[Path, float]:
+    return dict.fromkeys([None, (tasks - 1, tasks - 1), (0, tasks - 1), (0, 0)], 0.25)
+
+
+def mixture_of(shares: dict[Path, float], tasks: int) -> Floats:
+    mixture = np.zeros((tasks, 4))
+    for path, share in shares.items():
+        if path is None:
+            mixture[:, DEVICE_CPU] += share
+        else:
+            mixture[: path[0] + 1, UPLINK] += share
+            mixture[path[0] : path[1] + 1, EDGE_CPU] += share
+            mixture[path[1] :, DOWNLINK] += share
     return mixture
-
-
-def _halves(loads: Floats) -> tuple[Floats, Floats]:
-    """The path that leaves the uplink at i and the edge at j is as long as `first[i] + second[j]`."""
-    so_far = loads.cumsum(axis=0)
-    before = so_far - loads
-    downloads_left = so_far[-1, DOWNLINK] - before[:, DOWNLINK]
-    return so_far[:, UPLINK] - before[:, EDGE_CPU], so_far[:, EDGE_CPU] + downloads_left
-
-
-def _normalised(scores: Floats) -> Floats:
-    weights: Floats = np.exp(scores - scores.max())
-    return weights / weights.sum()

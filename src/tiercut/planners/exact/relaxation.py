@@ -1,94 +1,128 @@
 """The easier problem in which a mixture of paths stands for the makespan. Its optimum bounds the loss."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from tiercut.graphs.arrays import Floats, Ints
+from tiercut.graphs.arrays import Floats, Ints, owners
 from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, EDGE_CPU, UPLINK, Costs
 from tiercut.graphs.structure import DEVICE, EDGE, UNPINNED
-from tiercut.planners.exact.flow import UNREACHED, push_flow
-from tiercut.planners.exact.network import Network, owners
-from tiercut.planners.exact.paths import favouring_long_paths, longest_path
+from tiercut.planners.exact.flow import Flow
+from tiercut.planners.exact.network import Network
+from tiercut.planners.exact.paths import Lengths, Path, mixture_of, single_resource_paths
+from tiercut.planners.exact.game import solve_game
+
+CLOSE_ENOUGH = 1e-4
+MAX_PROBED_TASKS = 400  # each takes a flow through the whole network
 
 
 class Relaxed(NamedTuple):
-    mixture: Floats
     least_loss: float
     sides: Ints
-    fees: Floats  # [read, side]
 
 
 class Relaxation:
     def __init__(self, costs: Costs, stop: Ints) -> None:
         self.costs, self.stop, self.pin = costs, stop, costs.pin.copy()
-        self.own_loads = _own_loads(costs)
+        self._own_loads = _own_loads(costs)
+        self._best_shares = single_resource_paths(len(self.pin))
         watts = np.array([costs.device_watts, costs.upload_watts, 0, costs.download_watts])
-        self.energy_prices = costs.energy_weight * watts
+        self._energy_prices = costs.energy_weight * watts
 
     @cached_property
     def network(self) -> Network:
         return Network(self.costs)
 
-    def prices(self, mixtures: Floats) -> Floats:
-        """The loss from a second of each [task, resource]."""
-        return self.costs.time_weight * mixtures + self.energy_prices
+    def pinned(self, task: int, side: int) -> Self:
+        branch = copy.copy(self)
+        branch.pin = self.pin.copy()
+        branch.pin[task] = side
+        return branch
+
+    def best_mixture(self) -> Floats:
+        return mixture_of(self._best_shares, len(self.pin))
 
     def task_costs(self, mixtures: Floats) -> Floats:
-        """[..., task, side], without the transfers between tasks. The side that a pin rules out is infinite."""
-        each = self.prices(mixtures) * self.own_loads
-        offloaded = each[..., UPLINK] + each[..., EDGE_CPU] + each[..., DOWNLINK]
-        both = np.stack([each[..., DEVICE_CPU], offloaded], axis=-1)
-        return np.where(self.pin[:, None] == (EDGE, DEVICE), np.inf, both)
-
-    def solve(self, mixture: Floats) -> Relaxed:
-        task_costs = self.task_costs(mixture)
-        alone = float(task_costs.min(axis=1).sum())
-        if not self.costs.crossing:
-            return Relaxed(mixture, alone, task_costs.argmin(axis=1), np.zeros((0, 2)))
-        room, surplus = self.network.room(self.prices(mixture)), self.network.surplus(task_costs)
-        moved, distance = push_flow(self.network.arcs, room, surplus, np.inf, self.stop)
-        sides = np.where(self.pin == UNPINNED, distance[: len(self.pin)] != UNREACHED, self.pin)
-        return Relaxed(mixture, alone + moved, sides, self.network.fees(room))
+        """[..., task, side], without transfers between tasks. The side that a pin rules out is infinite."""
+        each = self._prices(mixtures) * self._own_loads
+        each[..., UPLINK] += each[..., EDGE_CPU] + each[..., DOWNLINK]
+        return np.where(self.pin[:, None] == (EDGE, DEVICE), np.inf, each[..., DEVICE_CPU : UPLINK + 1])
 
     def ascend(self) -> Iterator[Relaxed]:
-        """Seek the mixture with the highest bound: shift weight to the paths that a solution leaves long."""
-        scores, stride, last = np.zeros_like(self.own_loads), 2.0, -np.inf
-        while not self.stop[0]:
-            yield (relaxed := self.solve(favouring_long_paths(scores)))
+        """Seek the mixture with the highest bound, as a game between the placements and the paths met so far.
+
+        Each round adds the best placement against the paths' strategy, and the longest path against theirs.
+        """
+        shares, highest = self._best_shares, -np.inf
+        placements: list[tuple[float, Lengths]] = []
+        while True:
+            relaxed = self._solve(mixture_of(shares, len(self.pin)))
+            if relaxed.least_loss > highest:
+                self._best_shares, highest = shares, relaxed.least_loss
+            yield relaxed
             loads = self._loads(relaxed.sides)
-            longest = longest_path(loads)
-            overlooked = longest - (loads * relaxed.mixture).sum()
-            if overlooked <= 1e-6 * longest:
+            placements.append(
+                ((loads @ self._energy_prices).sum(), Lengths.under(self.costs.time_weight * loads))
+            )
+            shares, ceiling = _play(placements, list(shares))
+            if ceiling <= highest + CLOSE_ENOUGH:
                 return
-            stride *= 1.1 if relaxed.least_loss > last else 0.6
-            scores += stride / overlooked * loads
-            last = relaxed.least_loss
+
+    def fees(self, mixture: Floats) -> Floats:
+        """[read, side]. Of all maximum flows, one that shows the cost of a side as early as at the entries."""
+        if not self.costs.crossing:
+            return np.zeros((0, 2))
+        flow = self._flow(mixture)[0]
+        flow.draw_on(np.setdiff1d(np.flatnonzero(self.pin == UNPINNED), self.costs.children))
+        return self.network.fees(flow.room)
 
     def pin_the_certain(self, mixture: Floats, to_beat: float) -> None:
         """Pin each task whose other side alone lifts the bound to the loss that is already in hand."""
-        task_costs, arcs = self.task_costs(mixture), self.network.arcs
-        room, surplus = self.network.room(self.prices(mixture)), self.network.surplus(task_costs)
-        margin = to_beat - task_costs.min(axis=1).sum()
-        moved, distance = push_flow(arcs, room, surplus, np.inf, self.stop)
-        margin -= moved
-        for task in np.flatnonzero(self.pin == UNPINNED)[::-1]:
-            if self.stop[0]:
-                return
-            side = DEVICE if distance[task] == UNREACHED else EDGE
-            pull = np.inf if side == DEVICE else -np.inf
-            left, forced = margin - abs(surplus[task]), surplus.copy()
-            forced[task] = -pull
-            if push_flow(arcs, room.copy(), forced, left, self.stop)[0] >= left:
-                self.pin[task], surplus[task] = side, pull
+        if self.costs.crossing and len(self.pin) <= MAX_PROBED_TASKS:
+            flow, least_loss = self._flow(mixture)
+            for task in np.flatnonzero(self.pin == UNPINNED)[::-1]:
+                if not self.stop[0] and flow.hold_if_dearer_to_move(task, to_beat - least_loss):
+                    self.pin[task] = EDGE if flow.drains[task] else DEVICE
+
+    def _prices(self, mixtures: Floats) -> Floats:
+        """The loss from a second of each [task, resource]."""
+        return self.costs.time_weight * mixtures + self._energy_prices
+
+    def _solve(self, mixture: Floats) -> Relaxed:
+        if not self.costs.crossing:
+            task_costs = self.task_costs(mixture)
+            return Relaxed(float(np.minimum(*task_costs.T).sum()), task_costs.argmin(axis=1))
+        flow, least_loss = self._flow(mixture)
+        return Relaxed(least_loss, np.where(self.pin == UNPINNED, flow.drains[: len(self.pin)], self.pin))
+
+    def _flow(self, mixture: Floats) -> tuple[Flow, float]:
+        """The maximum flow and the bound that it proves. A flow that is stopped early proves a lower one."""
+        network, task_costs = self.network, self.task_costs(mixture)
+        room = network.room(self._prices(mixture), self.pin)
+        flow = Flow(network.arcs, room, network.surplus(task_costs), self.stop)
+        return flow, float(np.minimum(*task_costs.T).sum()) + flow.amount
 
     def _loads(self, sides: Ints) -> Floats:
-        loads = self.own_loads * (sides[:, None] == (DEVICE, EDGE, EDGE, EDGE))
+        loads: Floats = self._own_loads * (sides[:, None] == (DEVICE, EDGE, EDGE, EDGE))
         if self.costs.crossing:
-            self.network.add_transfers(loads, sides)
+            self.network.add_transfers(loads, sides, self.pin)
         return loads
+
+
+def _play(placements: list[tuple[float, Lengths]], paths: list[Path]) -> tuple[dict[Path, float], float]:
+    """The paths' best strategy against these placements, and the loss that no bound can exceed."""
+    energies, lengths = zip(*placements, strict=True)
+    stacked = [np.array(part) for part in zip(*lengths, strict=True)]
+    while True:
+        losses = np.array([[energy + each.of(path) for path in paths] for energy, each in placements])
+        played, shares = solve_game(losses)
+        mean = Lengths(*(played @ part for part in stacked))
+        if (longest := mean.longest()) in paths:
+            return dict(zip(paths, shares.tolist(), strict=True)), played @ energies + mean.of(longest)
+        paths = [*paths, longest]
 
 
 def _own_loads(costs: Costs) -> Floats:

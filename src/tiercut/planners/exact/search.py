@@ -11,13 +11,17 @@ import numpy as np
 
 from tiercut.compiled import compilable, kernel
 from tiercut.graphs.arrays import Floats, Ints, borrowing
-from tiercut.graphs.costs import FIRST_CELL, Costs
-from tiercut.graphs.price import advance, loss
+from tiercut.graphs.costs import ENERGY, FIRST_CELL, UPLINK, Costs
+from tiercut.graphs.structure import EDGE
+from tiercut.graphs.price import advance, loss, makespan_s
 from tiercut.planners.exact.bounds import Bounds, count_copies, least_loss, pay_fees
 from tiercut.planners.exact.cells import Cells, close_settled, inherit, open_for
 from tiercut.planners.exact.dominance import NOBODY, closest_rival
 
-MAX_STATE_FLOATS = 10_000_000
+# Long states leave room for fewer plans, which then agree on more cells. That keeps a step's time bounded.
+FLOATS_PER_PLAN, MAX_STATE_FLOATS = 100, 10_000_000
+MAX_DOUBTING_WIDTH = 128  # in a wider pass, finding the closest rival costs more than it proves
+LAG_SHARE, LAST_TASKS = 0.25, 50
 BY_BOUND, BY_DOUBT = range(2)
 
 
@@ -26,8 +30,11 @@ class Layer(NamedTuple):
 
     states: Floats
     worth: Floats  # [row, mixture]
+    banked: Floats  # [row, mixture]
     bound: Floats
+    promise: Floats  # a guess at the final loss, by which plans are ranked
     doubt: Floats
+    front: Floats  # [rank, resource]: for `closest_rival`
 
 
 @kernel
@@ -36,30 +43,40 @@ def search(
 ) -> tuple[int, float]:
     """Fill `kept[task, rank]` with rows, best first. Once `stop[0]` is set, keep one plan only.
 
-    Return how many whole plans beat `to_beat`, and the least loss that any plan left aside can have.
+    Return how many whole plans beat `to_beat`, and the least loss that any plan can have.
     """
     tasks, width = kept.shape
+    floats = min(width * FLOATS_PER_PLAN, MAX_STATE_FLOATS)
     layer = _new_layer(np.int64(1), np.int64(0), bounds)  # type: ignore[arg-type]
     rows, pairs, missed = np.zeros(1, np.int64), np.int64(0), np.full(2, np.inf)
     for task in range(tasks):
         pairs = open_for(costs, cells, pairs, task)
         parents, layer = layer, _new_layer(2 * len(rows), pairs, bounds)
         _extend(costs, cells, bounds, task, parents, rows, layer)
-        room = 1 if stop[0] else max(1, min(width, MAX_STATE_FLOATS // layer.states.shape[1]))
-        ranked = _ranked(layer.bound)
+        room = 1 if stop[0] else max(1, min(width, floats // layer.states.shape[1]))
+        ranked = _ranked(layer.promise)
         rows = kept[task, : _select(costs, cells, layer, ranked, to_beat, kept[task, :room], missed)]
         if len(rows) == 0:
             break
         pairs = close_settled(costs, cells, task, layer.states, rows)
     for row in rows:
+        missed[BY_BOUND] = min(missed[BY_BOUND], layer.bound[row])
         missed[BY_DOUBT] = min(missed[BY_DOUBT], layer.bound[row] - layer.doubt[row])
     return len(rows), max(missed[BY_BOUND], missed[BY_DOUBT])
 
 
 @compilable
 def _new_layer(rows: int, pairs: int, bounds: Bounds) -> Layer:
-    states = np.zeros((rows, FIRST_CELL + 2 * pairs))
-    return Layer(states, np.zeros((rows, bounds.rest.shape[1])), np.zeros(rows), np.zeros(rows))
+    states, worth = np.zeros((rows, FIRST_CELL + 2 * pairs)), np.zeros((rows, bounds.rest.shape[1]))
+    return Layer(
+        states,
+        worth,
+        np.zeros(worth.shape),
+        np.zeros(rows),
+        np.zeros(rows),
+        np.zeros(rows),
+        np.zeros((rows, ENERGY)),
+    )
 
 
 @compilable
@@ -77,22 +94,40 @@ def _extend(
         layer.doubt[row] = parents.doubt[parent]
         for mixture in range(layer.worth.shape[1]):
             layer.worth[row, mixture] = parents.worth[parent, mixture]
+            layer.banked[row, mixture] = parents.banked[parent, mixture]
         count_copies(costs, bounds, task, layer.states[row], layer.worth[row], -1.0)
     pay_fees(costs, bounds, task)
     for row in range(len(layer.bound)):
-        layer.bound[row] = _place(costs, bounds, task, row % 2, layer.states[row], layer.worth[row])
+        layer.bound[row] = _place(costs, bounds, task, layer, row)
+        stall_s = 0.0 if costs.crossing else _likely_stall_s(cells, bounds, task, layer.states[row])
+        layer.promise[row] = layer.bound[row] + costs.time_weight * stall_s
 
 
 @borrowing
-def _place(costs: Costs, bounds: Bounds, task: int, side: int, state: Floats, worth: Floats) -> float:
+def _likely_stall_s(cells: Cells, bounds: Bounds, task: int, state: Floats) -> float:
+    """No bound sees that the uplink will wait for a task on the device, so a ranking must guess it."""
+    stall_s = 0.0
+    for pair in range((len(state) - FIRST_CELL) // 2):
+        waiting = cells.subject[pair]
+        if waiting > task:
+            turn_s = state[UPLINK] + bounds.usual_uploads_s[waiting - 1] - bounds.usual_uploads_s[task]
+            stall_s = max(stall_s, state[FIRST_CELL + 2 * pair + EDGE] - turn_s)
+    if task < len(bounds.rest) - LAST_TASKS:  # nearer to the end, the bounds see a backlog themselves
+        stall_s += LAG_SHARE * (makespan_s(state) - state[UPLINK])
+    return stall_s
+
+
+@borrowing
+def _place(costs: Costs, bounds: Bounds, task: int, layer: Layer, row: int) -> float:
     """Take the step, and return the new state's bound."""
+    side, state, worth = row % 2, layer.states[row], layer.worth[row]
     if costs.pin[task] == 1 - side:
         return np.inf
     advance(costs, state, task, side)
     if task == len(costs.pin) - 1:
         return loss(costs, state)
     count_copies(costs, bounds, task, state, worth, 1.0)
-    return least_loss(costs, bounds, task, state, worth)
+    return least_loss(costs, bounds, task, state, worth, layer.banked[row])
 
 
 @borrowing
@@ -101,21 +136,26 @@ def _select(
 ) -> int:
     count = 0
     for row in ranked:
-        is_full, rival, excess = count == len(kept), NOBODY, np.inf
-        if layer.bound[row] < to_beat:
-            limit = np.inf if is_full else 0.0
-            rival, excess = closest_rival(costs, cells, layer.states, kept[:count], row, limit)
-            if rival == NOBODY and not is_full:
-                kept[count] = row
-                count += 1
-                continue
-        if excess > 0:
-            missed[BY_BOUND] = min(missed[BY_BOUND], layer.bound[row])
-        if rival == NOBODY:
-            missed[BY_DOUBT] = min(missed[BY_DOUBT], layer.bound[row] - layer.doubt[row])
+        rival, excess, is_alive, has_room = NOBODY, np.inf, layer.bound[row] < to_beat, count < len(kept)
+        if is_alive and (has_room or len(kept) <= MAX_DOUBTING_WIDTH):
+            limit = 0.0 if has_room else np.inf
+            rival, excess = closest_rival(costs, cells, layer.states, layer.front, kept[:count], row, limit)
+        if is_alive and has_room and rival == NOBODY:
+            kept[count] = row
+            count += 1
         else:
-            layer.doubt[rival] = max(layer.doubt[rival], layer.doubt[row] + excess)
+            _leave(layer, row, rival, excess, missed)
     return count
+
+
+@borrowing
+def _leave(layer: Layer, row: int, rival: int, excess: float, missed: Floats) -> None:
+    if rival == NOBODY or excess > 0:
+        missed[BY_BOUND] = min(missed[BY_BOUND], layer.bound[row])
+    if rival == NOBODY:
+        missed[BY_DOUBT] = min(missed[BY_DOUBT], layer.bound[row] - layer.doubt[row])
+    else:
+        layer.doubt[rival] = max(layer.doubt[rival], layer.doubt[row] + excess)
 
 
 def best_sides(kept: Ints) -> Ints:
