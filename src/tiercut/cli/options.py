@@ -63,6 +63,10 @@ Scenario = Annotated[
         help="A table of phases, each with its deadline and weights; or the paper's: weights, deadlines.",
     ),
 ]
+Battery = Annotated[
+    float | None,
+    Option(help="A level from 0 to 1, which sets the tabular agents' weights. By default, full."),
+]
 Rescue = Annotated[bool, Option(help="The device finishes a frame itself once the deadline has passed.")]
 Workers = Annotated[int | None, Option(help="Processes to run in. By default, one a core for long jobs.")]
 Scheduler = Annotated[

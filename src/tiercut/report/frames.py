@@ -29,10 +29,13 @@ def add_frames(page: Page, logs: Mapping[str, Log]) -> None:
     page.heading("Link rates")
     page.figure(_rates(next(iter(logs.values()))), 280)
     page.heading("Chosen split")
-    page.text("The device runs the blocks below the lower line, the edge those between, the cloud the rest.")
+    page.text(
+        "The model's blocks by the tier that was to run them. Any above the shaded ones are the cloud's."
+    )
     for name, log in logs.items():
         page.figure(_splits(name, log), 250)
     page.heading("Latency against the deadline")
+    page.text("A dot is a miss; where a point stands for several frames, the worst of them.")
     page.figure(_latencies(logs))
     page.heading("Misses so far")
     page.figure(
@@ -54,7 +57,7 @@ def _rates(log: Log) -> go.Figure:
 
 
 def _splits(name: str, log: Log) -> go.Figure:
-    figure = _figure("cut")
+    figure = _figure("blocks")
     base = int(log["edge_cut"].max()) + 1
     windows = np.split(log["device_cut"] * base + log["edge_cut"], _starts(log)[1:])
     device_cuts, edge_cuts = np.divmod([np.bincount(window).argmax() for window in windows], base)
@@ -73,6 +76,18 @@ def _splits(name: str, log: Log) -> go.Figure:
 
 def _latencies(logs: Mapping[str, Log]) -> go.Figure:
     figure = _lines(logs, "ms", lambda log: _means(log["latency_ms"]))
+    for (name, log), colour in zip(logs.items(), cycle(POLICY_COLOURS)):
+        worst_ms = _windowed(np.where(log["missed"], log["latency_ms"], np.nan), np.fmax)
+        _draw(
+            figure,
+            log,
+            worst_ms,
+            f"{name}: missed",
+            colour,
+            mode="markers",
+            showlegend=False,
+            legendgroup=name,
+        )
     log = max(logs.values(), key=len)
     if np.isfinite(log["deadline_ms"]).any():
         deadlines_ms = log["deadline_ms"][_starts(log)]
@@ -92,7 +107,7 @@ def _latencies(logs: Mapping[str, Log]) -> go.Figure:
 def _lines(logs: Mapping[str, Log], unit: str, points_of: Callable[[Log], Column]) -> go.Figure:
     figure = _figure(unit)
     for (name, log), colour in zip(logs.items(), cycle(POLICY_COLOURS)):
-        _draw(figure, log, points_of(log), name, colour)
+        _draw(figure, log, points_of(log), name, colour, legendgroup=name)
     return figure
 
 

@@ -1,5 +1,6 @@
 """From a setup to the world that kernels read, and to what a policy is told of it."""
 
+import math
 from collections import namedtuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from tiercut.policies.contract import Setting
 from tiercut.policies.draws import key_of
 from tiercut.profiles.actions import ACTION, Actions, find_action, list_actions
+from tiercut.profiles.price import patience_ms
 from tiercut.profiles.profile import Profile
 from tiercut.simulation.replay import replayed
 from tiercut.simulation.setup import Setup
@@ -50,7 +52,7 @@ def world_of(setup: Setup, setting: Setting) -> World:
         reading_bias=setup.reading_bias,
         reading_sigma=setup.reading_sigma,
         rescue=setup.rescue,
-        patience_ms=max(2 * profile.all_local_ms, 1000.0),
+        patience_ms=patience_ms(math.inf, profile.all_local_ms),
         longest_transfer_ms=ENDLESS_MS if setup.rescue else PAPER_LONGEST_TRANSFER_MS,
     )
 

@@ -1,5 +1,6 @@
 """Several policies on the same draws, over several traces and seeds."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -29,6 +30,7 @@ class Result(NamedTuple):
     summary: dict[str, Any]
     phases: list[dict[str, Any]]
     log: Log  # empty unless one was asked for
+    warning: str | None
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ def compare(
     results: dict[str, list[Result]] = {name: [] for name in named}
     for (name, run), done in zip(runs, _do(jobs, sweep or Sweep(), on_progress), strict=True):
         results[name].append(Result(name, setups[run].settings(), **done))
+    for name, own in results.items():
+        if warning := next((result.warning for result in own if result.warning), None):
+            logging.getLogger("tiercut").warning("%s: %s", name, warning)
     return Comparison(results)
 
 

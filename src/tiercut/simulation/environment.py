@@ -1,5 +1,6 @@
 """The simulator as a Gymnasium environment: `gymnasium.make("tiercut.simulation:tiercut/Split-v0")`."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -72,7 +73,8 @@ class SplitEnv(gymnasium.Env[Observation, np.int64]):
         following = next(self._situations)
         truncated = following.frame == self.setup.total_frames
         self._situation, self._last_action = None if truncated else following, record.action
-        return self._observer.observe(following), reward, False, truncated, record._asdict()
+        known = {name: value for name, value in record._asdict().items() if not math.isnan(value)}
+        return self._observer.observe(following), reward, False, truncated, known
 
     def _unfold(self) -> Iterator[Situation]:
         """Each frame's situation, and one more for the last observation."""

@@ -45,4 +45,4 @@ class Job(NamedTuple):
 
 def do_job(job: Job, on_progress: Any = None) -> dict[str, Any]:
     run = Run(job.setup, job.policy.fresh(), job.log).play(on_progress)
-    return {"summary": run.summary, "phases": run.phases, "log": run.log}
+    return {"summary": run.summary, "phases": run.phases, "log": run.log, "warning": run.warning}

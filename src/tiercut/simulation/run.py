@@ -1,5 +1,6 @@
 """One policy in one simulated world."""
 
+import logging
 import time
 from collections.abc import Callable
 from typing import Any, cast
@@ -58,6 +59,12 @@ class Run:
     def summary(self) -> dict[str, Any]:
         return self.tally.summary(self.seconds)
 
+    @property
+    def warning(self) -> str | None:
+        """What the policy has to say, such as that no split can meet the deadline."""
+        warn = getattr(self.policy, "warning", None)
+        return warn() if warn else None
+
     def play(self, on_progress: OnProgress | None = None) -> "Run":
         for phase in self.setup.phases():
             self.play_phase(phase, on_progress)
@@ -71,6 +78,8 @@ class Run:
         if self.frame == 0:
             loop(world, self.policy, goal, 0, 0, self.tally, self.log)  # compiling is no part of `seconds`
         before, end = self.tally.sums(), self.frame + phase.frames
+        if end > self.setup.total_frames:
+            raise InputError("This run has played all its frames. Start another.")
         while self.frame < end:
             stop = min(self.frame + (COMPILED_BATCH_FRAMES if compiled else PLAIN_BATCH_FRAMES), end)
             started = time.perf_counter()
@@ -112,4 +121,7 @@ def simulate(
     **options: Any,
 ) -> Run:
     """Run one policy against traces. The options are the fields of `Setup`, such as `deadline_ms=500`."""
-    return Run(make_setup(profile, **options), policy, log).play(on_progress)
+    run = Run(make_setup(profile, **options), policy, log).play(on_progress)
+    if run.warning:
+        logging.getLogger("tiercut").warning(run.warning)
+    return run

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
 from tiercut.files.stored import describe
+from tiercut.policies.battery import weights_for_battery
 from tiercut.policies.goal import FULL_BATTERY, Goal, Weights, make_goal
 from tiercut.profiles.built_in import load_profile
 from tiercut.profiles.profile import Profile
@@ -81,10 +82,16 @@ class Setup(BaseModel):
 
 
 def make_setup(
-    profile: Any = "yolov5n", edge_link: Any = "wifi", cloud_link: Any = "5g", **options: Any
+    profile: Any = "yolov5n",
+    edge_link: Any = "wifi",
+    cloud_link: Any = "5g",
+    battery: float | None = None,
+    **options: Any,
 ) -> Setup:
-    """Read and check what a user gave. The options are the fields of `Setup`."""
+    """Read and check what a user gave: the fields of `Setup`, or in place of weights a battery level."""
     profile = load_profile(profile)
+    if battery is not None:
+        options = {"weights": weights_for_battery(battery)} | options
     no_cloud = cloud_link is None or str(cloud_link).lower() == "none" or profile.cloud_link is None
     links: Any = {
         "edge_link": read_link(edge_link),

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from tiercut.studies.eyewear.findings import HardwareFindings, Means, ScenarioFindings
 from tiercut.studies.eyewear.scenarios import NEUROSURGEON
 
-MISS_POINTS = 5
+MISS_FACTOR = 1.4
 SAVING_POINTS = 10
 RULES = (
-    f"A miss rate holds if it is within {MISS_POINTS} points of the paper's, a saving if it is at most "
-    f"{SAVING_POINTS} points smaller, and an order if the means fall in it. Energy is that of device and "
-    "edge together, unless the claim names the device."
+    f"An agent's miss rate holds if it is at most {MISS_FACTOR} times the paper's, and a baseline's if it "
+    f"is within that factor either way. A saving holds if it is at most {SAVING_POINTS} points smaller, and "
+    "an order if the means fall in it. Energy is that of device and edge, unless the claim names the device."
 )
 # Q-learning's and Neurosurgeon's misses, and Q-learning's savings over Neurosurgeon and Opt*, in % (Fig. 9).
 PAPER = {"weights": (10.8, 8.0, 39, 16), "deadlines": (10.1, 4.2, 41, 19)}
@@ -73,7 +73,7 @@ def _of_scenario(scenario: str, means: Mapping[str, Means]) -> Iterator[Judged]:
         ["expected-sarsa"],
         ["weighted-q", "double-q"],
     )
-    yield _misses(f"{neurosurgeon} misses", their_misses, means[neurosurgeon])
+    yield _misses(f"{neurosurgeon} misses", their_misses, means[neurosurgeon], or_fewer=False)
     yield _order("static (Opt*) misses more than the agent", means, ["q-learning"], ["static"])
     for other, percent in ((neurosurgeon, over_neurosurgeon), ("static", over_static)):
         yield _saving(
@@ -103,9 +103,10 @@ def _of_hardware(whole: HardwareFindings, pruned: HardwareFindings) -> Iterator[
     yield _saving("Device energy against all-local", 50, ratio)
 
 
-def _misses(claim: str, percent: float, means: Means) -> Judged:
+def _misses(claim: str, percent: float, means: Means, or_fewer: bool = True) -> Judged:
     measured = 100 * float(means.miss_rate.mean())
-    return claim, f"{percent:g}%", f"{measured:.1f}%", abs(measured - percent) <= MISS_POINTS
+    holds = measured <= MISS_FACTOR * percent and (or_fewer or measured >= percent / MISS_FACTOR)
+    return claim, f"{percent:g}%", f"{measured:.1f}%", holds
 
 
 def _saving(claim: str, percent: float, ratio: float) -> Judged:

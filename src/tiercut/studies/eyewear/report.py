@@ -37,7 +37,7 @@ def write_report(study: "EyewearStudy", path: PathLike) -> None:
     page.table(HEADINGS, [claim.cells() for claim in study.claims])
     for name, found in study.scenarios.items():
         page.heading(TITLES[name])
-        _add_scenario(page, found, study.settings["frames"])
+        _add_scenario(page, found, study.settings["frames"], study.settings["applications"])
     for name, hardware in study.hardware.items():
         page.heading(f"The hardware experiment, simulated: {name} (Tables 1 and 2)")
         _add_hardware(page, hardware)
@@ -47,13 +47,13 @@ def write_report(study: "EyewearStudy", path: PathLike) -> None:
     page.save(path)
 
 
-def _add_scenario(page: Page, found: ScenarioFindings, frames: int) -> None:
-    page.text("Means a frame over the whole scenario, with 95% intervals over runs.")
+def _add_scenario(page: Page, found: ScenarioFindings, frames: int, applications: int) -> None:
+    page.text("Means a frame over the whole scenario, with 95% intervals over applications.")
     rows = [
         [
             name,
-            _with_interval(100 * m.miss_rate, 1),
-            *(_with_interval(j, 2) for j in (m.device_j, m.edge_j, m.energy_j)),
+            _with_interval(100 * m.miss_rate.reshape(applications, -1), 1),
+            *(_with_interval(j.reshape(applications, -1), 2) for j in (m.device_j, m.edge_j, m.energy_j)),
         ]
         for name, m in found.means.items()
     ]
@@ -103,9 +103,10 @@ def _add_hardware(page: Page, found: HardwareFindings) -> None:
     page.figure(_bars(found.means, "missed (%)", lambda means: 100 * means.miss_rate), 280)
 
 
-def _with_interval(by_run_and_interval: Floats, digits: int) -> str:
-    mean, low, high = (f"{value:.{digits}f}" for value in mean_interval(by_run_and_interval.mean(1)))
-    return f"{mean} ({low} to {high})" if len(by_run_and_interval) > 1 else mean
+def _with_interval(values: Floats, digits: int) -> str:
+    """Rows are independent of each other; what lies in one row is not."""
+    mean, low, high = (f"{value:.{digits}f}" for value in mean_interval(values.mean(1)))
+    return f"{mean} ({low} to {high})" if len(values) > 1 else mean
 
 
 def _by_interval(by_run_and_interval: Floats) -> str:

@@ -37,13 +37,12 @@ class EyewearStudy:
     @property
     def description(self) -> str:
         text = (
-            "{applications} applications x {seeds} seeds x 3 intervals of {frames:,} steps, with "
+            "{applications} x {seeds} runs (applications x seeds) of 3 x {frames:,} steps, with "
             "{edge_link} as the edge link and {cloud_link} as the cloud link."
         ).format(**self.settings)
-        short = self.settings["frames"] < PAPER_PHASE_FRAMES
-        return (
-            text + " The agents train for less than in the paper, so the verdicts are only a preview." * short
-        )
+        if self.settings["frames"] < PAPER_PHASE_FRAMES:
+            return f"{text} The agents train for less than in the paper, so the verdicts are only a preview."
+        return text
 
     def summary(self) -> dict[str, Any]:
         experiments: dict[str, Any] = self.scenarios | {
