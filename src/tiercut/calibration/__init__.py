@@ -1,0 +1,5 @@
+"""Energy constants from a power meter: drive known loads, then fit the readings."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,137 @@
+"""Energy constants from readings, by the regression of the eyewear paper's appendix B.2."""
+
+import logging
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tiercut.calibration.readings import Reading, read_readings
+from tiercut.errors import InputError
+from tiercut.files.disk import PathLike
+from tiercut.profiles.profile import Power, Profile
+
+log = logging.getLogger("tiercut")
+
+PJ_PER_FLOP_IN_J_PER_MFLOP = 1e6
+DOUBTFUL_ERROR = 0.25
+
+
+class Line(NamedTuple):
+    """Joules of one run against its MFLOP or its seconds. No work costs nothing, so it has no intercept."""
+
+    amounts: list[float]
+    joules: list[float]
+
+    @property
+    def slope(self) -> float:
+        return math.fsum(x * y for x, y in zip(*self, strict=True)) / math.fsum(x * x for x in self.amounts)
+
+    @property
+    def error(self) -> float:
+        """The size of the residuals over the size of the readings."""
+        slope = self.slope
+        return math.dist(self.joules, [slope * x for x in self.amounts]) / math.hypot(*self.joules)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The fitted lines, above idle. A line is None where the readings do not give it."""
+
+    idle_watts: float
+    by_work: Line | None
+    by_time: Line | None
+    radio: Line | None
+    price_by: str
+
+    @property
+    def pj_per_flop(self) -> float | None:
+        return self.by_work and self.by_work.slope * PJ_PER_FLOP_IN_J_PER_MFLOP
+
+    @property
+    def compute_watts(self) -> float | None:
+        return self.by_time and self.by_time.slope
+
+    @property
+    def radio_watts(self) -> float | None:
+        return self.radio and self.radio.slope
+
+    def rows(self) -> list[tuple[str, str, int, str, str]]:
+        """For a table under `HEADINGS`."""
+        constants = [
+            ("pJ per FLOP", self.pj_per_flop, self.by_work, self.price_by == "work"),
+            ("compute watts", self.compute_watts, self.by_time, self.price_by == "time"),
+            ("radio watts", self.radio_watts, self.radio, True),
+        ]
+        return [
+            (name, f"{value:.5g}", len(line.joules), f"{line.error:.1%}", "yes" if used else "no")
+            for name, value, line, used in constants
+            if line
+        ]
+
+    def power(self, before: Power) -> Power:
+        """What was not measured stays as it was. Computing gets one price, since two would be added up."""
+        compute = {"pj_per_flop": before.pj_per_flop, "compute_watts": before.compute_watts}
+        if self.price_by == "work" and self.pj_per_flop:
+            compute = {"pj_per_flop": self.pj_per_flop}
+        elif self.compute_watts:
+            compute = {"compute_watts": self.compute_watts}
+        return Power(**compute, radio_watts=self.radio_watts or before.radio_watts)
+
+    def apply(self, profile: Profile, tier: str = "device") -> Profile:
+        """A copy of the profile with these constants for the device or the edge."""
+        if tier not in ("device", "edge"):
+            raise InputError(f"Energy is counted for the device and the edge, not for {tier!r}.")
+        field = f"{tier}_power"
+        return profile.model_copy(update={field: self.power(getattr(profile, field))})
+
+
+HEADINGS = ["constant", "value", "loads", "error of fit", "used"]
+
+
+def calibrate(readings: PathLike, price_by: str | None = None) -> Calibration:
+    """Fit a CSV of readings. Computing is priced by "work" or by "time"; by default, by the better fit."""
+    if price_by not in (None, "work", "time"):
+        raise InputError(f"Computing is priced by work or by time, not by {price_by!r}.")
+    rows = read_readings(readings)
+    idle, compute, send = ([row for row in rows if row.load == load] for load in ("idle", "compute", "send"))
+    if not compute and not send:
+        raise InputError(f"{readings} has no compute or send load, so there is nothing to fit.")
+    idle_watts = sum(row.joules for row in idle) / sum(row.seconds for row in idle) if idle else 0.0
+    counted = [row for row in compute if row.mflop > 0]
+    by_work = _line(counted, [row.mflop for row in counted], idle_watts, readings)
+    by_time, radio = (
+        _line(some, [row.seconds / row.runs for row in some], idle_watts, readings)
+        for some in (compute, send)
+    )
+    if price_by == "work" and not by_work:
+        raise InputError(f"{readings} gives no compute load's mflop, so computing cannot be priced by work.")
+    result = Calibration(idle_watts, by_work, by_time, radio, price_by or _better(by_work, by_time))
+    _warn_of_doubts(result, readings)
+    return result
+
+
+def _line(rows: list[Reading], amounts: list[float], idle_watts: float, source: PathLike) -> Line | None:
+    if not rows:
+        return None
+    line = Line(amounts, [(row.joules - idle_watts * row.seconds) / row.runs for row in rows])
+    if line.slope <= 0:
+        raise InputError(
+            f"{source}: the {rows[0].load} loads drew no more than the idle {idle_watts:.3g} W. "
+            "Check the readings and their unit."
+        )
+    return line
+
+
+def _better(by_work: Line | None, by_time: Line | None) -> str:
+    """Time, unless work has shown on several loads that it fits better."""
+    comparable = by_work and by_time and 1 < len(by_work.joules) == len(by_time.joules)
+    return "work" if comparable and by_work and by_time and by_work.error < by_time.error else "time"
+
+
+def _warn_of_doubts(result: Calibration, source: PathLike) -> None:
+    if not result.idle_watts:
+        log.warning("%s has no idle load, so the constants include what the machine draws anyway.", source)
+    computing = result.by_work if result.price_by == "work" else result.by_time
+    for load, line in (("compute", computing), ("send", result.radio)):
+        if line and line.error > DOUBTFUL_ERROR:
+            log.warning("The %s loads lie %.0f%% off their line. Check them.", load, 100 * line.error)
