@@ -53,6 +53,7 @@ class Blocks:
         self._whole = whole
         self.cuts = self._division.cuts
         self.count = len(self.cuts) - 1
+        self.most_bytes = [self._division.most_bytes(number) for number in range(self.count + 1)]
         self._optional = {
             each.name for each in model.proto.graph.input if each.type.HasField("optional_type")
         }

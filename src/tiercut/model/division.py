@@ -1,9 +1,10 @@
 """A model with a list of cuts that has been checked to divide it."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from tiercut.errors import InputError, ModelError
 from tiercut.model.model import Model
@@ -33,6 +34,10 @@ class Division:
     def check_range(self, start: int, stop: int) -> None:
         if not 0 <= start <= stop < len(self.cuts):
             raise InputError(f"Cuts {start} and {stop} must be in order, from 0 to {len(self.cuts) - 1}.")
+
+    def most_bytes(self, number: int) -> float:
+        """The size of a cut whose shapes are all fixed, and otherwise infinity."""
+        return sum(_most_bytes(self.types.get(name, ValueInfoProto())) for name in self.cuts[number])
 
     def part(self, start: int, stop: int) -> ModelProto:
         """The blocks between two cuts. Tensors that cross both cuts go around it, and are not its outputs."""
@@ -67,3 +72,11 @@ class Division:
 
     def _refusal(self, cause: str) -> ModelError:
         return ModelError(f"These cuts do not divide {self.model.label}: {cause}. Take them from find_cuts.")
+
+
+def _most_bytes(value: ValueInfoProto) -> float:
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape") or tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):
+        return math.inf
+    sizes = [axis.dim_value if axis.dim_value > 0 else math.inf for axis in tensor.shape.dim]
+    return float(math.prod(sizes) * helper.tensor_dtype_to_np_dtype(tensor.elem_type).itemsize)

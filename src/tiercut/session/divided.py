@@ -5,23 +5,23 @@ from typing import Any
 
 from tiercut.errors import InputError
 from tiercut.model import Blocks, Cut, Model, find_cuts
+from tiercut.profiles.actions import first_sendable_cut
 from tiercut.profiles.profile import Profile
+from tiercut.session.answers import AnswerCheck
 from tiercut.session.settings import Feed, Settings
 
 
 class Divided:
     def __init__(self, settings: Settings, whole: Any, feed: Feed) -> None:
         self.whole, self._options = whole, settings.options
+        self.answers = AnswerCheck(whole)
         self.model = Model(settings.source)
         if settings.profile:
             self.cuts = _cuts_of(settings.profile, self.model)
         else:
             self.cuts = find_cuts(self.model, feed, settings.cut_rule, settings.cut_count, settings.options)
         self.last = len(self.cuts) - 1
-        if settings.min_device_cut > self.last:
-            raise InputError(
-                f"min_device_cut is {settings.min_device_cut}, but the cuts are 0 to {self.last}."
-            )
+        self.first_sendable = first_sendable_cut([cut.tensors for cut in self.cuts], settings.min_device_cut)
 
     @cached_property
     def blocks(self) -> Blocks:

@@ -21,7 +21,8 @@ class Edge:
     def __init__(self, settings: Settings, divided: Divided) -> None:
         assert settings.edge is not None
         self.cuts = [pb.Cut(tensors=cut.tensors) for cut in divided.cuts]
-        self.hop = Hop(settings.edge, pb.Hello(hash=divided.model.hash, cuts=self.cuts), settings.security)
+        hello = pb.Hello(hash=divided.model.hash, cuts=self.cuts)
+        self.hop = Hop(settings.edge, hello, settings.security, strict=bool(settings.samples))
         self.cloud_rtt_ms = 0.0
         self._edge_mbps = self._cloud_mbps = FIRST_GUESS_MBPS
         self._edge_seen_ms = self._cloud_seen_ms = -math.inf

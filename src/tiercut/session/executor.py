@@ -12,9 +12,10 @@ from tiercut.session.timing import time_tier
 from tiercut.transport import tiercut_pb2 as pb
 from tiercut.transport.hop import Hop
 from tiercut.transport.jobs import Job
-from tiercut.wire import Encoding, decode, encode
+from tiercut.wire import MAX_UNPACKED_BYTES, Encoding, decode, encode
 
 TIMES_FRESH_S = 10.0
+SPARE_BYTES = 1 << 20  # lets a small mistake through to the check that names the right shape
 
 
 class BlocksExecutor:
@@ -64,9 +65,12 @@ class BlocksExecutor:
     def _compute(self, job: Job, start: int, stop: int, tensors: Tensors | None) -> Tensors:
         if tensors is None:
             with job.handling:
-                tensors = decode(job.payload)
+                tensors = self._unpack(job, start)
         with job.compute:
             return self.blocks.run(start, stop, tensors)
+
+    def _unpack(self, job: Job, cut: int) -> Tensors:
+        return decode(job.payload, int(min(self.blocks.most_bytes[cut] + SPARE_BYTES, MAX_UNPACKED_BYTES)))
 
     def _time(self, job: Job, request: pb.TimeBlocks) -> bytes:
         if request.onward:
@@ -74,9 +78,9 @@ class BlocksExecutor:
             if not self.cloud or (answer := pass_on(job, self.cloud, header, job.payload)) is None:
                 raise WorkerError("it gave no answer")
             return answer
-        with job.turn():
-            tensors = decode(job.payload)
         start, encodings = self._number(request.start), sorted({*map(_encoding, request.encodings)})
+        with job.turn():
+            tensors = self._unpack(job, start)
         subject = start, encodings, [(name, value.shape) for name, value in tensors.items()]
         # Devices that start together share one measurement.
         with self._timing:

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import re
 import threading
 from typing import Any
 
@@ -21,7 +22,8 @@ log = logging.getLogger("tiercut")
 
 RETRY_S = (0.05, 0.1, 0.2, 0.4)
 WELCOME_S = 120.0  # a worker may first have to divide a large model
-MAX_SILENCE_MS = 3000.0  # behind a proxy, pings say nothing about the worker itself
+# Behind a proxy, pings say nothing about the worker itself. And a damaged length stalls a stream for good.
+MAX_SILENCE_MS = 1500.0
 
 _CHANNEL_OPTIONS = [
     *GRPC_OPTIONS,
@@ -31,19 +33,23 @@ _CHANNEL_OPTIONS = [
     ("grpc.enable_retries", 0),
 ]
 _REFUSALS = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNIMPLEMENTED)
+# nginx completes the handshake with anyone, and then answers an untrusted certificate with status 400.
+_PROXY_REFUSAL = re.compile(r"http2 header with status: 40[013]")
 _FILLER = os.urandom(MAX_PROBE_BYTES)  # a link that compresses must not look faster than it is
 
 
 class Hop:
-    """`tier` names the far end in messages."""
+    """`tier` names the far end in messages. A `strict` caller raises a first refusal, so it is not logged."""
 
-    def __init__(self, address: str, hello: pb.Hello, security: Security, tier: str = "edge") -> None:
+    def __init__(
+        self, address: str, hello: pb.Hello, security: Security, tier: str = "edge", strict: bool = False
+    ) -> None:
         security.check_target(address)
         self.name = f"The {tier} at {address}"
         self.link = Link()
         self.welcome = pb.Welcome()
         self.refusal = ""  # why the worker and this side reject each other, while they do
-        self._address, self._hello, self._security = address, hello, security
+        self._address, self._hello, self._security, self._strict = address, hello, security, strict
         self._sender: Sender | None = None
         self._stream: Any = None
         self._said = ""
@@ -87,7 +93,7 @@ class Hop:
             call.end(Reason.FAILED, f"{len(payload):,} bytes are above the limit of {MAX_PAYLOAD_BYTES:,}")
         elif sender is None:
             call.end(self.why_down)
-        elif sender.silent_ms > MAX_SILENCE_MS:
+        elif sender.silent_ms > MAX_SILENCE_MS + 2 * self.link.rtt_ms:
             self._stream.cancel()
             call.end(Reason.LOST)
         else:
@@ -134,12 +140,17 @@ class Hop:
                 cause = str(error)
             welcomed, self._sender = self.is_up, None
             sender.close(cause)
-        if code == grpc.StatusCode.UNAVAILABLE and not welcomed and not self._closed:
-            key_problem = self._security.diagnose(self._address)
-            self._went_down(key_problem or cause, refused=bool(key_problem))
-        else:
-            self._went_down(cause, refused=code in _REFUSALS)
+        key_problem = None if welcomed or self._closed else self._key_problem(code, cause)
+        self._went_down(key_problem or cause, refused=bool(key_problem) or code in _REFUSALS)
         return welcomed
+
+    def _key_problem(self, code: grpc.StatusCode | None, cause: str) -> str | None:
+        if _PROXY_REFUSAL.search(cause):
+            by_proxy = (
+                f"a proxy in front of it refuses the certificate of this side, or its request ({cause})"
+            )
+            return self._security.diagnose(self._address) or by_proxy
+        return self._security.diagnose(self._address) if code == grpc.StatusCode.UNAVAILABLE else None
 
     def _converse(self, channel: grpc.Channel, sender: Sender) -> None:
         method = channel.stream_stream(
@@ -172,7 +183,8 @@ class Hop:
     def _went_down(self, cause: str, refused: bool) -> None:
         trouble = f"{self.name} {'cannot be used' if refused else 'is unreachable'}"
         message = f"{trouble}: {cause.rstrip('.')}." if cause else f"{trouble}."
-        if trouble != self._said and not self._closed:
+        is_raised = refused and self._strict and not self._tried
+        if trouble != self._said and not self._closed and not is_raised:
             log.warning("%s Its share of the work runs here meanwhile.", message)
         with self._changed:
             self.refusal, self._said, self._tried = message if refused else "", trouble, True

@@ -1,5 +1,6 @@
 """What both ends of a hop agree on, beyond the messages of tiercut.proto."""
 
+import math
 import zlib
 
 from tiercut.errors import InputError
@@ -10,6 +11,7 @@ METHOD = "Hop"
 
 MAX_CHUNK_BYTES = 1 << 20
 MAX_PAYLOAD_BYTES = 256 << 20
+MAX_STAGE_MS = 86_400_000
 
 # Pings each second notice a link that drops packets in silence, and so let a new connection be tried.
 GRPC_OPTIONS = [
@@ -45,6 +47,19 @@ class Arriving:
         if len(payload) > self._header.payload_bytes or zlib.crc32(payload) != self._header.payload_crc32:
             raise InputError("a payload arrived damaged: its size or checksum is not the announced one")
         return payload
+
+
+def check_figures(response: pb.Response) -> None:
+    """Windows, timers and policies are set by these, and one NaN would stay in them for good."""
+    times_ms = _times_ms(response.answer.stages) if response.HasField("answer") else []
+    if not math.isfinite(response.ack.clock_ms) or not all(0 <= ms <= MAX_STAGE_MS for ms in times_ms):
+        raise InputError("it reported an impossible time")
+
+
+def _times_ms(edge: pb.Stages) -> list[float]:
+    onward = edge.onward
+    own = [ms for tier in (edge, onward.cloud) for ms in (tier.compute_ms, tier.handling_ms, tier.queue_ms)]
+    return [*own, onward.link_ms, onward.rtt_ms]
 
 
 def announce(header: pb.Call | pb.Answer, payload: bytes) -> None:

@@ -11,7 +11,7 @@ from tiercut.profiles.record import Reason
 from tiercut.transport import tiercut_pb2 as pb
 from tiercut.transport.call import Call
 from tiercut.transport.link import Link
-from tiercut.transport.protocol import MAX_CHUNK_BYTES
+from tiercut.transport.protocol import MAX_CHUNK_BYTES, check_figures
 from tiercut.transport.stopwatch import now_ms
 
 ONE_PACKET_BYTES = 1200  # a payload this small rides with its header; it could not be timed anyway
@@ -77,6 +77,7 @@ class Sender:
             yield request
 
     def receive(self, response: pb.Response) -> None:
+        check_figures(response)
         with self._changed:
             self._heard_ms = now_ms()
             if response.HasField("ack"):
