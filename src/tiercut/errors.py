@@ -22,4 +22,8 @@ class DeadlineError(TiercutError, TimeoutError):
 
 
 class TaskError(TiercutError):
-    """A pipeline's own task raised an exception."""
+    """A pipeline's own task raised an exception, or returned what cannot be sent. `task` is its name."""
+
+    def __init__(self, message: str, task: str = "") -> None:
+        super().__init__(message)
+        self.task = task

@@ -27,6 +27,7 @@ class Job:
         self.compute = Stopwatch(queue.slowdown, self.abandoned)
         self.handling = Stopwatch(queue.slowdown, self.abandoned)
         self.onward: pb.Onward | None = None
+        self.tasks: pb.TasksRun | None = None
         self.slowdown = queue.slowdown
         self._waiting = Stopwatch()
         self._queue = queue
@@ -61,6 +62,7 @@ class Job:
             handling_ms=self.handling.ms,
             queue_ms=self._waiting.ms,
             onward=self.onward,
+            tasks=self.tasks,
         )
 
 

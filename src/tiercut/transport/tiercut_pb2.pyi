@@ -70,7 +70,7 @@ class Ack(_message.Message):
     def __init__(self, clock_ms: _Optional[float] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("payload_bytes", "payload_crc32", "time_left_ms", "link_mbps", "probe", "run_blocks", "time_blocks")
+    __slots__ = ("payload_bytes", "payload_crc32", "time_left_ms", "link_mbps", "probe", "run_blocks", "time_blocks", "run_tasks", "end_frame")
     PAYLOAD_BYTES_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_CRC32_FIELD_NUMBER: _ClassVar[int]
     TIME_LEFT_MS_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +78,8 @@ class Call(_message.Message):
     PROBE_FIELD_NUMBER: _ClassVar[int]
     RUN_BLOCKS_FIELD_NUMBER: _ClassVar[int]
     TIME_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    RUN_TASKS_FIELD_NUMBER: _ClassVar[int]
+    END_FRAME_FIELD_NUMBER: _ClassVar[int]
     payload_bytes: int
     payload_crc32: int
     time_left_ms: float
@@ -85,7 +87,9 @@ class Call(_message.Message):
     probe: Probe
     run_blocks: RunBlocks
     time_blocks: TimeBlocks
-    def __init__(self, payload_bytes: _Optional[int] = ..., payload_crc32: _Optional[int] = ..., time_left_ms: _Optional[float] = ..., link_mbps: _Optional[float] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., run_blocks: _Optional[_Union[RunBlocks, _Mapping]] = ..., time_blocks: _Optional[_Union[TimeBlocks, _Mapping]] = ...) -> None: ...
+    run_tasks: RunTasks
+    end_frame: EndFrame
+    def __init__(self, payload_bytes: _Optional[int] = ..., payload_crc32: _Optional[int] = ..., time_left_ms: _Optional[float] = ..., link_mbps: _Optional[float] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., run_blocks: _Optional[_Union[RunBlocks, _Mapping]] = ..., time_blocks: _Optional[_Union[TimeBlocks, _Mapping]] = ..., run_tasks: _Optional[_Union[RunTasks, _Mapping]] = ..., end_frame: _Optional[_Union[EndFrame, _Mapping]] = ...) -> None: ...
 
 class Probe(_message.Message):
     __slots__ = ("onward",)
@@ -115,6 +119,28 @@ class TimeBlocks(_message.Message):
     onward: bool
     def __init__(self, start: _Optional[_Union[Cut, _Mapping]] = ..., encodings: _Optional[_Iterable[int]] = ..., onward: _Optional[bool] = ...) -> None: ...
 
+class RunTasks(_message.Message):
+    __slots__ = ("frame", "step", "brings", "tasks", "wants", "is_last")
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    BRINGS_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    WANTS_FIELD_NUMBER: _ClassVar[int]
+    IS_LAST_FIELD_NUMBER: _ClassVar[int]
+    frame: int
+    step: int
+    brings: str
+    tasks: _containers.RepeatedScalarFieldContainer[str]
+    wants: str
+    is_last: bool
+    def __init__(self, frame: _Optional[int] = ..., step: _Optional[int] = ..., brings: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., wants: _Optional[str] = ..., is_last: _Optional[bool] = ...) -> None: ...
+
+class EndFrame(_message.Message):
+    __slots__ = ("frame",)
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    frame: int
+    def __init__(self, frame: _Optional[int] = ...) -> None: ...
+
 class Answer(_message.Message):
     __slots__ = ("status", "message", "payload_bytes", "payload_crc32", "stages")
     class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -140,16 +166,41 @@ class Answer(_message.Message):
     def __init__(self, status: _Optional[_Union[Answer.Status, str]] = ..., message: _Optional[str] = ..., payload_bytes: _Optional[int] = ..., payload_crc32: _Optional[int] = ..., stages: _Optional[_Union[Stages, _Mapping]] = ...) -> None: ...
 
 class Stages(_message.Message):
-    __slots__ = ("compute_ms", "handling_ms", "queue_ms", "onward")
+    __slots__ = ("compute_ms", "handling_ms", "queue_ms", "onward", "tasks")
     COMPUTE_MS_FIELD_NUMBER: _ClassVar[int]
     HANDLING_MS_FIELD_NUMBER: _ClassVar[int]
     QUEUE_MS_FIELD_NUMBER: _ClassVar[int]
     ONWARD_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
     compute_ms: float
     handling_ms: float
     queue_ms: float
     onward: Onward
-    def __init__(self, compute_ms: _Optional[float] = ..., handling_ms: _Optional[float] = ..., queue_ms: _Optional[float] = ..., onward: _Optional[_Union[Onward, _Mapping]] = ...) -> None: ...
+    tasks: TasksRun
+    def __init__(self, compute_ms: _Optional[float] = ..., handling_ms: _Optional[float] = ..., queue_ms: _Optional[float] = ..., onward: _Optional[_Union[Onward, _Mapping]] = ..., tasks: _Optional[_Union[TasksRun, _Mapping]] = ...) -> None: ...
+
+class TasksRun(_message.Message):
+    __slots__ = ("tasks", "unpack_ms", "total_ms", "failed_task", "failure")
+    class Task(_message.Message):
+        __slots__ = ("start_ms", "ms", "result_bytes")
+        START_MS_FIELD_NUMBER: _ClassVar[int]
+        MS_FIELD_NUMBER: _ClassVar[int]
+        RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
+        start_ms: float
+        ms: float
+        result_bytes: int
+        def __init__(self, start_ms: _Optional[float] = ..., ms: _Optional[float] = ..., result_bytes: _Optional[int] = ...) -> None: ...
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    UNPACK_MS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_MS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_TASK_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    tasks: _containers.RepeatedCompositeFieldContainer[TasksRun.Task]
+    unpack_ms: float
+    total_ms: float
+    failed_task: str
+    failure: str
+    def __init__(self, tasks: _Optional[_Iterable[_Union[TasksRun.Task, _Mapping]]] = ..., unpack_ms: _Optional[float] = ..., total_ms: _Optional[float] = ..., failed_task: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
 
 class Onward(_message.Message):
     __slots__ = ("link_ms", "link_mbps", "rtt_ms", "sent_bytes", "received_bytes", "cloud")
