@@ -64,6 +64,10 @@ class Hop:
         return self._sender is not None
 
     @property
+    def was_tried(self) -> bool:
+        return self._tried
+
+    @property
     def why_down(self) -> Reason:
         return Reason.REFUSED if self.refusal else Reason.UNREACHABLE
 
