@@ -42,11 +42,16 @@ def generate(
 
 
 def paper_set(
-    split: Split, tasks: int, family: Family = "independent", count: int | None = None, seed: int = 0
+    split: Split,
+    tasks: int,
+    family: Family = "independent",
+    count: int | None = None,
+    seed: int = 0,
+    max_parents: int | None = None,
 ) -> Iterator[TaskGraph]:
     """The paper's 500 training or 100 test graphs of one size. The two sets share no seed."""
     for index in range(PAPER_COUNTS[split] if count is None else count):
-        yield generate(tasks, family, (seed, list(PAPER_COUNTS).index(split), tasks, index))
+        yield generate(tasks, family, (seed, list(PAPER_COUNTS).index(split), tasks, index), max_parents)
 
 
 def write_sets(
@@ -55,6 +60,7 @@ def write_sets(
     family: Family = "independent",
     count: int | None = None,
     seed: int = 0,
+    max_parents: int | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> int:
     """Write `train/n12-000.json`, `test/n12-000.json` and so on. Return how many."""
@@ -63,7 +69,7 @@ def write_sets(
     done, total = 0, len(sizes) * sum(count or usual for usual in PAPER_COUNTS.values())
     for split in PAPER_COUNTS:
         for tasks in sizes:
-            for index, graph in enumerate(paper_set(split, tasks, family, count, seed)):
+            for index, graph in enumerate(paper_set(split, tasks, family, count, seed, max_parents)):
                 graph.save(_made(Path(folder, split)) / f"n{tasks}-{index:03}.json")
                 on_progress(done := done + 1, total)
     return done

@@ -1,22 +1,42 @@
 """Planners by name, and `plan`, which runs one."""
 
 import dataclasses
+import functools
+import os
 import time
 from collections.abc import Callable
 
 from tiercut import plugins
 from tiercut.errors import InputError
+from tiercut.files.disk import PathLike
 from tiercut.graphs.costs import Transfers
 from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.problem import Plan, Problem
+from tiercut.graphs.reading import read_graph
 from tiercut.planners.blind import AllEdge, AllLocal, Random, RoundRobin
 from tiercut.planners.exact.planner import Exact
 from tiercut.planners.greedy import Greedy, GreedyFinish, Heft
 from tiercut.planners.planner import Planner
+from tiercut.planners.rehearsal import tiny_problem
 from tiercut.planners.td import TemporalDifference
+
+
+def _saved(path: str) -> Planner:
+    from tiercut.planners.neural.planner import NeuralPlanner  # only this planner needs ONNX Runtime
+
+    return NeuralPlanner(path)
+
+
+@functools.cache
+def _shipped() -> Planner:
+    from tiercut.planners.neural.saved import SHIPPED
+
+    return _saved(str(SHIPPED))
+
 
 PLANNERS: dict[str, Callable[..., Planner]] = {
     "exact": Exact,
+    "neural": _shipped,
     "heft": Heft,
     "greedy": Greedy,
     "greedy-finish": GreedyFinish,
@@ -29,17 +49,39 @@ PLANNERS: dict[str, Callable[..., Planner]] = {
 
 
 def make_planner(spec: str | Planner) -> Planner:
-    """Build `name`, `name:key=value` or `mine.py:Name`. An object passes through."""
+    """Build `name`, `name:key=value`, `saved.onnx` or `mine.py:Name`. An object passes through."""
+    if isinstance(spec, str | os.PathLike) and str(spec).lower().endswith(".onnx"):
+        return _saved(str(spec))
     planner = plugins.make(spec, PLANNERS, "planner") if isinstance(spec, str) else spec
     if not isinstance(planner, Planner):
         raise InputError(f"{spec} is not a planner: it needs a method plan(problem).")
     return planner
 
 
-def plan(graph: TaskGraph, planner: str | Planner = "exact", transfers: Transfers = "crossing") -> Plan:
-    """Say which tasks go to the edge, and what that gains."""
+def plan(
+    graph: TaskGraph | PathLike,
+    planner: str | Planner = "exact",
+    transfers: Transfers = "crossing",
+    time_limit_s: float | None = None,
+) -> Plan:
+    """Say which tasks go to the edge, and what that gains. `time_limit_s` is for `exact`."""
+    graph = graph if isinstance(graph, TaskGraph) else read_graph(graph)
     chosen = make_planner(planner)
+    if time_limit_s is not None and isinstance(chosen, Exact):
+        chosen = dataclasses.replace(chosen, time_limit_s=time_limit_s)
+    name = str(planner) if isinstance(planner, str | os.PathLike) else _name_of(planner)
+    _load_kernels(name.partition(":")[0])
     started = time.perf_counter()
     found = chosen.plan(Problem(graph, transfers))
-    name = planner if isinstance(planner, str) else type(planner).__name__
+    if not isinstance(found, Plan):
+        raise InputError(f"{name} gave a {type(found).__name__}. A planner returns problem.price(on_edge).")
     return dataclasses.replace(found, planner=name, seconds=time.perf_counter() - started)
+
+
+def _name_of(planner: Planner) -> str:
+    return next((name for name, kind in PLANNERS.items() if kind is type(planner)), type(planner).__name__)
+
+
+@functools.cache
+def _load_kernels(name: str) -> None:
+    PLANNERS.get(name, AllLocal)().plan(tiny_problem())

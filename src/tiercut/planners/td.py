@@ -38,7 +38,7 @@ class TemporalDifference:
 
 @kernel
 def _play(costs: Costs, values: Floats, draws: Floats, epsilon: float, rate: float) -> Ints:
-    """Learn `values[task, side before, side]` from an episode for each row of draws. Return the last's sides."""
+    """Learn `values[task, side before, side]`, an episode to a row of draws. Return the last sides."""
     sides = costs.pin.copy()
     for episode in range(len(draws)):
         state, before, lost = new_state(costs), np.int64(DEVICE), 0.0

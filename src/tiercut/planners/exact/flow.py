@@ -19,7 +19,7 @@ class Arcs(NamedTuple):
 
 
 class Flow:
-    """A maximum flow. The nodes that `drains` marks can still reach a deficit: they are one side of the cut."""
+    """A maximum flow. The nodes that can still reach a deficit, marked in `drains`, are one side of a cut."""
 
     def __init__(self, arcs: Arcs, room: Floats, surplus: Floats, stop: Ints) -> None:
         self.arcs, self.room, self.surplus, self.stop = arcs, room, surplus, stop

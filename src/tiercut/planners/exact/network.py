@@ -2,8 +2,8 @@
 
 The nodes are the tasks, the device (which makes the inputs), one node for each read and one for each item.
 A maker feeds a chain through its item's reads, in order, and each link of it costs an upload at that reader's
-price; so a cut pays once, for the first reader on the edge. Readers feed their item's node, from which one arc
-leads to the maker and costs the download.
+price; so a cut pays once, for the first reader on the edge. Readers feed their item's node, from which one
+arc leads to the maker and costs the download.
 """
 
 import numpy as np

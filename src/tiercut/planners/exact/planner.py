@@ -1,5 +1,6 @@
 """The `exact` planner: the solver, under a time limit."""
 
+import functools
 import threading
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from tiercut.graphs.problem import Plan, Problem
 from tiercut.planners.blind import AllLocal, Random, RoundRobin
 from tiercut.planners.exact.solver import Solver
 from tiercut.planners.greedy import Greedy
+from tiercut.planners.rehearsal import tiny_problem
 from tiercut.planners.td import TemporalDifference
 
 # Up to here a first try takes a few milliseconds at most, and often less than starting a timer would.
@@ -32,6 +34,7 @@ class Exact:
             raise InputError(f"The gap must be 0 or more, not {self.gap}.")
 
     def plan(self, problem: Problem) -> Plan:
+        _load_kernels()
         deadline, solver = time.monotonic() + self.time_limit_s, Solver(problem, self.gap)
         if len(problem.order) <= SMALL_GRAPH_TASKS:
             solver.try_quickly()
@@ -39,10 +42,23 @@ class Exact:
             with _alarm(solver.stop, deadline - time.monotonic()):
                 solver.solve()
         if not solver.is_proved:
-            for baseline in AllLocal(), RoundRobin(), Random(), Greedy(), TemporalDifference():
-                solver.offer(baseline.plan(problem))
+            _try_baselines(solver)
         bound = solver.best.profit if solver.is_proved else 1 - solver.least_loss
         return replace(solver.best, bound=bound, proved=solver.is_proved)
+
+
+def _try_baselines(solver: Solver) -> None:
+    """So that no baseline with the same order can beat a search that was cut short."""
+    for baseline in AllLocal(), RoundRobin(), Random(), Greedy(), TemporalDifference():
+        solver.offer(baseline.plan(solver.problem))
+
+
+@functools.cache
+def _load_kernels() -> None:
+    solver = Solver(tiny_problem(), gap=0)
+    solver.try_quickly()
+    solver.solve()
+    _try_baselines(solver)
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from tiercut.graphs.arrays import Floats, Ints, owners
 from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, EDGE_CPU, UPLINK, Costs
 from tiercut.graphs.structure import DEVICE, EDGE, UNPINNED
 from tiercut.planners.exact.flow import Flow
+from tiercut.planners.exact.game import solve_game
 from tiercut.planners.exact.network import Network
 from tiercut.planners.exact.paths import Lengths, Path, mixture_of, single_resource_paths
-from tiercut.planners.exact.game import solve_game
 
 CLOSE_ENOUGH = 1e-4
 MAX_PROBED_TASKS = 400  # each takes a flow through the whole network
@@ -72,7 +72,7 @@ class Relaxation:
                 return
 
     def fees(self, mixture: Floats) -> Floats:
-        """[read, side]. Of all maximum flows, one that shows the cost of a side as early as at the entries."""
+        """[read, side]. Of all maximum flows, one that shows what a side costs already at the entries."""
         if not self.costs.crossing:
             return np.zeros((0, 2))
         flow = self._flow(mixture)[0]

@@ -1,8 +1,8 @@
 """One pass along the order, which keeps at most `width` partial plans after each task.
 
 If it never has to drop one for want of room, it is complete. Otherwise two proofs limit what was missed.
-A dropped plan could not have beaten its own bound. And it could not have beaten its closest rival by more than
-that rival's excess, which the rival carries on as its doubt.
+A dropped plan could not have beaten its own bound. And it could not have beaten its closest rival by more
+than that rival's excess, which the rival carries on as its doubt.
 """
 
 from typing import NamedTuple
@@ -12,8 +12,8 @@ import numpy as np
 from tiercut.compiled import compilable, kernel
 from tiercut.graphs.arrays import Floats, Ints, borrowing
 from tiercut.graphs.costs import ENERGY, FIRST_CELL, UPLINK, Costs
-from tiercut.graphs.structure import EDGE
 from tiercut.graphs.price import advance, loss, makespan_s
+from tiercut.graphs.structure import EDGE
 from tiercut.planners.exact.bounds import Bounds, count_copies, least_loss, pay_fees
 from tiercut.planners.exact.cells import Cells, close_settled, inherit, open_for
 from tiercut.planners.exact.dominance import NOBODY, closest_rival

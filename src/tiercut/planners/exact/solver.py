@@ -96,7 +96,7 @@ class Solver:
         return branch.relaxation.best_mixture()
 
     def _free_join(self, branch: Branch) -> int | None:
-        """The first unpinned task that reads several items. Until it is placed, a search of its parents is blind."""
+        """The first unpinned task that reads several items. A search places its parents blindly."""
         is_join = np.diff(self.problem.costs.read_start) > 1
         return next(iter(np.flatnonzero(is_join & (branch.relaxation.pin == UNPINNED))), None)
 

@@ -1,0 +1,106 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from tiercut.cli import model_options, options
+from tiercut.cli.output import progress_bar, say
+from tiercut.errors import InputError
+
+if TYPE_CHECKING:
+    from tiercut.graphs.graph import TaskGraph
+
+TRADE_OFF_SHARE = 0.25  # of the time limit, for each of the report's values of alpha
+
+
+def _system(help: str) -> Any:
+    return Option(help=help, rich_help_panel="The system, in place of the file's or the default")
+
+
+def plan(
+    graphs: Annotated[
+        list[Path],
+        Argument(metavar="GRAPH...", help="tiercut's JSON, DOT, WfFormat, DAX, DAGBench, ONNX, or a folder."),
+    ],
+    planners: Annotated[
+        list[str] | None,
+        Option(
+            "--planner",
+            metavar="NAME_OR_FILE",
+            help="exact (the default), neural, heft, greedy, greedy-finish, round-robin, random, td, local, "
+            "edge, a saved file or mine.py:Name. Parameters follow a colon: exact:gap=0.01. Repeatable.",
+        ),
+    ] = None,
+    transfers: Annotated[
+        str,
+        Option(
+            metavar="crossing|always",
+            help="Data moves only to reach the other side; or each offloaded task sends input and result.",
+        ),
+    ] = "crossing",
+    time_limit_s: Annotated[
+        float | None, Option(help="How long exact may search a graph. By default 1.")
+    ] = None,
+    steps: Annotated[bool, Option("--steps", help="Also give the start and end of every step.")] = False,
+    means: Annotated[
+        bool, Option("--means", help="With --json, one line a planner over all graphs.")
+    ] = False,
+    as_json: options.AsJson = False,
+    report: options.ReportFile = None,
+    size_unit_bytes: Annotated[
+        float, Option(help="Bytes in one unit of size in DOT and DAGBench files.")
+    ] = 1,
+    shapes: model_options.Shapes = None,
+    alpha: Annotated[float | None, _system("The share of time in the profit; the rest is energy.")] = None,
+    device_rate: Annotated[float | None, _system("Work that the device does in a second.")] = None,
+    edge_rate: Annotated[
+        float | None, _system("The edge's. For imported graphs, 8 times the device's.")
+    ] = None,
+    uplink_mbps: Annotated[float | None, _system("Device to edge.")] = None,
+    downlink_mbps: Annotated[float | None, _system("Edge to device.")] = None,
+    rtt_ms: Annotated[float | None, _system("Each transfer arrives half of this late.")] = None,
+    device_watts: Annotated[float | None, _system("The device's power while it computes.")] = None,
+    upload_watts: Annotated[float | None, _system("While it sends.")] = None,
+    download_watts: Annotated[float | None, _system("While it receives.")] = None,
+) -> None:
+    """Say which tasks of a graph go to the edge, what that gains, and how far from optimal it can be."""
+    given = dict(locals())
+    from tiercut.cli.plan_output import show_plans
+    from tiercut.graphs.parts import System
+    from tiercut.graphs.reading import graph_files
+    from tiercut.planners.comparison import plan_all
+
+    if time_limit_s is not None and not time_limit_s > 0:
+        raise InputError(f"--time-limit-s must be above 0, not {time_limit_s}.")
+    system = {name: given[name] for name in System.model_fields if given.get(name) is not None}
+    files, specs = list(dict.fromkeys(graph_files(graphs))), planners or ["exact"]
+    options.check_outputs([report], files)
+    loaded = {str(file): _read(file, size_unit_bytes, shapes, system) for file in files}
+    model: Any = transfers.lower()
+    with progress_bar("Planning") as on_progress:
+        plans = plan_all(loaded, specs, model, time_limit_s, on_progress)
+    show_plans(plans, as_json=as_json, steps=steps, means=means)
+    if report:
+        _save_report(report, plans, specs[0], TRADE_OFF_SHARE * (time_limit_s or 1))
+
+
+def _read(
+    file: Path, size_unit_bytes: float, shapes: list[str] | None, system: dict[str, float]
+) -> "TaskGraph":
+    from tiercut.graphs.reading import is_model, read_graph
+
+    feed = None
+    if is_model(file):
+        feed = model_options.made_up_feed(file, model_options.runtime_options(None, None), shapes)
+    return read_graph(file, size_unit_bytes=size_unit_bytes, feed=feed, **system)
+
+
+def _save_report(path: Path, plans: dict[str, Any], planner: str, time_limit_s: float) -> None:
+    from tiercut.planners.comparison import trade_off
+    from tiercut.report.plans import save_plan_report
+
+    problem = next(iter(plans.values()))[0].problem
+    with progress_bar("Varying alpha") as on_progress:
+        by_alpha = trade_off(problem.graph, planner, problem.transfers, time_limit_s, on_progress)
+    save_plan_report(path, plans, by_alpha)
+    say(f"Wrote {path}.")

@@ -1,0 +1,37 @@
+"""DAGBench's JSON. Its network is not read, since it has other machines than a device and an edge."""
+
+from pydantic import BaseModel
+
+from tiercut.graphs.formats.imported import Content, rates, sized_by_edges
+from tiercut.graphs.parts import Amount
+
+
+class _Task(BaseModel):
+    name: str
+    cost: Amount
+
+
+class _Dependency(BaseModel):
+    source: str
+    target: str
+    size: Amount = 0
+
+
+class _Graph(BaseModel):
+    tasks: list[_Task]
+    dependencies: list[_Dependency] = []
+
+
+class _File(BaseModel):
+    task_graph: _Graph
+
+
+def read_dagbench(parsed: Content, unit_bytes: float) -> Content:
+    graph = _File.model_validate(parsed).task_graph
+    tasks = [{"id": task.name, "work": task.cost} for task in graph.tasks]
+    edges = [{"from": e.source, "to": e.target, "bytes": e.size * unit_bytes} for e in graph.dependencies]
+    reading = (
+        "DAGBench states no units. A cost is read as work, which is seconds at the default device rate of 1 "
+        f"(--device-rate), and a size as units of {unit_bytes:g} B (--size-unit-bytes)."
+    )
+    return {"tasks": sized_by_edges(tasks, edges), "edges": edges, "system": rates(1), "reading": reading}

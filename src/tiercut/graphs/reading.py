@@ -1,0 +1,95 @@
+"""A task graph from any file that tiercut knows. The content tells the format; only ONNX goes by its name."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+from pydantic import ValidationError
+
+from tiercut.errors import InputError
+from tiercut.files.disk import PathLike, read_text
+from tiercut.files.stored import describe
+from tiercut.graphs.formats.imported import Content, rates
+from tiercut.graphs.graph import TaskGraph
+
+SUFFIXES = (".json", ".dot", ".gv", ".xml", ".dax", ".onnx")
+
+
+def read_graph(
+    path: PathLike, *, size_unit_bytes: float = 1, feed: Mapping[str, Any] | None = None, **system: float
+) -> TaskGraph:
+    """Read our JSON, DOT, WfFormat, Pegasus DAX, DAGBench JSON or an ONNX model.
+
+    `size_unit_bytes` scales the sizes of DOT and DAGBench, which state no unit. `feed` is a model's inputs.
+    Other keywords are fields of `System`. In an imported graph the edge is 8 times faster than the device
+    unless `edge_rate` is given.
+    """
+    if not 0 < size_unit_bytes < math.inf:
+        raise InputError(f"The unit of size must be above 0 bytes, not {size_unit_bytes}.")
+    text = None if is_model(path) else read_text(path, TaskGraph.max_mb)
+    try:
+        content, is_ours = (_model(path, feed), False) if text is None else _content(text, size_unit_bytes)
+        graph = TaskGraph.model_validate(content)
+    except (InputError, ValidationError) as error:
+        problem = describe(error) if isinstance(error, ValidationError) else str(error).removesuffix(".")
+        raise InputError(f"{path} cannot be read as a task graph: {problem}.") from None
+    if "device_rate" in system and not is_ours:
+        system = rates(system["device_rate"]) | system
+    return graph.with_system(**system)
+
+
+def is_model(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
+
+
+def graph_files(paths: Iterable[PathLike]) -> list[Path]:
+    """A folder stands for the graphs in it, at any depth."""
+    return [file for path in map(Path, paths) for file in (_files_in(path) if path.is_dir() else [path])]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    files = sorted(file for file in folder.rglob("[!.]*") if file.suffix.lower() in SUFFIXES)
+    if not files:
+        raise InputError(f"{folder} holds no graph: no file there ends in {', '.join(SUFFIXES)}.")
+    return files
+
+
+# Each reader is imported when a file needs it, since their libraries take longer to load than a plan takes.
+def _model(path: PathLike, feed: Mapping[str, Any] | None) -> Content:
+    from tiercut.graphs.formats.onnx_model import read_onnx
+
+    return read_onnx(path, feed)
+
+
+def _content(text: str, unit_bytes: float) -> tuple[Content, bool]:
+    """The content as in our JSON, and whether the file is ours."""
+    first = text.lstrip()[:1]
+    if not first:
+        raise InputError("the file is empty")
+    if first in "{[":
+        return _from_json(text, unit_bytes)
+    if first == "<":
+        from tiercut.graphs.formats.dax import read_dax
+
+        return read_dax(text), False
+    from tiercut.graphs.formats.dot import read_dot
+
+    return read_dot(text, unit_bytes), False
+
+
+def _from_json(text: str, unit_bytes: float) -> tuple[Content, bool]:
+    try:
+        parsed = pydantic_core.from_json(text)
+    except ValueError as error:
+        raise InputError(f"the JSON is broken: {error}") from None
+    if isinstance(parsed, dict) and "workflow" in parsed:
+        from tiercut.graphs.formats.wfformat import read_wfformat
+
+        return read_wfformat(parsed), False
+    if isinstance(parsed, dict) and "task_graph" in parsed:
+        from tiercut.graphs.formats.dagbench import read_dagbench
+
+        return read_dagbench(parsed, unit_bytes), False
+    return parsed, True

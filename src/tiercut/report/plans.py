@@ -1,0 +1,100 @@
+"""The page of `tiercut plan`."""
+
+from collections.abc import Mapping, Sequence
+
+import plotly.graph_objects as go
+
+from tiercut.files.disk import PathLike
+from tiercut.graphs.problem import Plan
+from tiercut.planners.comparison import Means, plan_means
+from tiercut.report import plan_tables, task_graph
+from tiercut.report.gantt import gantt_figure
+from tiercut.report.page import PALETTE, Page, as_text
+
+MAX_GANTT_CHARTS = 4
+
+
+def save_plan_report(
+    path: PathLike, plans: Mapping[str, Sequence[Plan]], by_alpha: Mapping[float, Plan] | None = None
+) -> None:
+    """`plans` has, by graph name, one plan of each planner. The first graph is shown in detail."""
+    name, first = next(iter(plans.items()))
+    page = Page(f"Plans for {len(plans):,} task graphs" if len(plans) > 1 else f"Plan for {name}")
+    if len(plans) > 1:
+        _add_means(page, [plan_means(column) for column in zip(*plans.values(), strict=True)])
+        page.heading(f"The first graph, {name}")
+    _add_summary(page, first)
+    _add_placement(page, first[0])
+    _add_schedules(page, first[:MAX_GANTT_CHARTS])
+    if by_alpha:
+        _add_trade_off(page, by_alpha)
+    page.save(path)
+
+
+def _add_means(page: Page, all_means: list[Means]) -> None:
+    page.heading("Means, with 95% intervals")
+    page.table(*plan_tables.means_table(all_means))
+    page.figure(_profit_bars(all_means), 110 + 32 * len(all_means))
+
+
+def _add_summary(page: Page, plans: Sequence[Plan]) -> None:
+    graph = plans[0].problem.graph
+    page.text(" ".join(filter(None, [plan_tables.describe_graph(graph), graph.reading])))
+    page.text(plan_tables.describe_gain(plans[0]))
+    page.table(*plan_tables.plans_table(plans))
+    for plan in plans:
+        if plan.bound is not None:
+            page.text(f"{plan.planner}. {plan_tables.describe_bound(plan)}")
+    if len(plans) > 1:
+        page.figure(_profit_bars([plan_means([plan]) for plan in plans]), 110 + 32 * len(plans))
+
+
+def _add_placement(page: Page, plan: Plan) -> None:
+    page.heading(f"Where {plan.planner} runs each task")
+    if task_graph.can_draw(plan):
+        page.figure(task_graph.graph_figure(plan), 460)
+    else:
+        page.text(
+            f"Graphs are drawn up to {task_graph.MAX_TASKS:,} tasks and {task_graph.MAX_EDGES:,} edges."
+        )
+
+
+def _add_schedules(page: Page, plans: Sequence[Plan]) -> None:
+    for plan in plans:
+        page.heading(f"The schedule of {plan.planner}")
+        page.figure(gantt_figure(plan.steps, max(each.time_s for each in plans)), 260)
+
+
+def _add_trade_off(page: Page, by_alpha: Mapping[float, Plan]) -> None:
+    some = next(iter(by_alpha.values()))
+    page.heading("Time against energy")
+    page.text(
+        f"The plans of {some.planner} from alpha 0, where only energy counts, to 1, where only time does."
+    )
+    alphas: dict[tuple[float, float], list[float]] = {}
+    for alpha, plan in by_alpha.items():
+        alphas.setdefault((float(f"{plan.time_s:.9g}"), float(f"{plan.energy_j:.9g}")), []).append(alpha)
+    labels = [f"{same[0]:g} to {same[-1]:g}" if same[1:] else f"{same[0]:g}" for same in alphas.values()]
+    time_s, energy_j = zip(*alphas, strict=True)
+    figure = go.Figure(layout={"xaxis_title": "Time (s)", "yaxis_title": "Device energy (J)"})
+    figure.add_scatter(
+        x=time_s,
+        y=energy_j,
+        text=labels,
+        name="plans, by alpha",
+        mode="lines+markers+text",
+        textposition="top right",
+    )
+    figure.add_scatter(
+        x=[some.local_time_s], y=[some.local_energy_j], name="all on the device", mode="markers"
+    )
+    page.figure(figure.update_traces(marker_size=9, cliponaxis=False).update_yaxes(rangemode="tozero"))
+
+
+def _profit_bars(all_means: list[Means]) -> go.Figure:
+    profits = [means.profit for means in all_means]
+    errors = {"array": [p.high - p.mean for p in profits], "arrayminus": [p.mean - p.low for p in profits]}
+    bars = go.Bar(x=[p.mean for p in profits], orientation="h", error_x=errors, marker_color=PALETTE[0])
+    names = [as_text(means.planner) for means in all_means]
+    figure = go.Figure(bars, layout={"xaxis_title": "Profit (0 is all on the device)"})
+    return figure.update_yaxes(tickvals=list(range(len(names))), ticktext=names, autorange="reversed")
