@@ -1,4 +1,4 @@
-"""The price of a miss, steered so that misses stay within the budget. Its unit is one all-local frame's cost."""
+"""The price of a miss, steered so that misses stay within the budget. All-local costs 1."""
 
 import math
 

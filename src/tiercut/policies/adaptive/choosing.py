@@ -3,7 +3,16 @@
 import math
 from typing import Any
 
-from tiercut.policies.adaptive.costs import answer_by, device_late, first_reading_ms, last_safe_ms, price
+from tiercut.policies.adaptive.costs import (
+    answer_by,
+    can_watch,
+    device_late,
+    first_reading_ms,
+    last_safe_ms,
+    price,
+    sure_cost,
+)
+from tiercut.policies.adaptive.hedging import class_of
 from tiercut.policies.adaptive.offers import USUAL_LUCK
 from tiercut.policies.adaptive.rates import MS_A_BIT, bin_at
 from tiercut.policies.adaptive.records import Record, part
@@ -28,7 +37,7 @@ def choose_action(state: Any, situation: Situation) -> Decision:
         prepare(state, situation)
     offer_of(state, tried, offer)
     if not state.actions[tried].uses_edge:
-        note.late_chance, note.typical_ms = 0.0, offer.ready_ms
+        note.late_class, note.typical_ms = -1, offer.ready_ms
         note.miss_chance = device_late(desk.terms, situation.elapsed_ms, offer.ready_ms)
         return Decision(tried, math.inf, False, math.inf, math.inf)
     return _guarded(offer, desk, note, situation.elapsed_ms)
@@ -86,9 +95,15 @@ def _guarded(offer: Record, desk: Record, note: Record, elapsed_ms: float) -> De
     guard, safe_ms = price(offer, terms, desk.outlook, elapsed_ms), last_safe_ms(offer, terms)
     sending_ms = offer.bits * MS_A_BIT[bin_at(desk.belief.chances, 0.5)]
     reading_ms = first_reading_ms(offer, start_ms)
-    in_time = terms.per_miss > 0 and reading_ms <= safe_ms
+    in_time = can_watch(offer, terms, start_ms)
     note.typical_ms, note.miss_chance = start_ms + sending_ms + offer.tail_ms[USUAL_LUCK], guard.miss_chance
-    note.late_chance = answer_by(offer, desk.outlook, start_ms, terms.deadline_ms).late if in_time else 0.0
+    late = answer_by(offer, desk.outlook, start_ms, terms.deadline_ms).late
+    note.late_class, note.risked, note.per_j = (
+        class_of(late) if in_time and not note.trial else -1,
+        0.0,
+        terms.per_j,
+    )
+    note.sure_cost = offer.device_cost + sure_cost(offer, terms, desk.outlook, start_ms, late)
     patience_ms = offer.patience_ms
     review_ms = reading_ms + OVERDUE * sending_ms
     if note.trial:

@@ -3,13 +3,15 @@
 import math
 from typing import NamedTuple
 
+from tiercut.policies.adaptive.hedging import class_of
 from tiercut.policies.adaptive.rates import transfer
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.state import LUCK_CHANCES, LUCKS
 from tiercut.profiles.price import PROBE_SEND_MS
 
 LOSS_CHANCE = 0.0003  # that no answer comes, however good the link
-FALSE_ALARMS = 1.5  # frames that a review takes back for each that would have been late
+EARLY_CALL_OFF = 0.3  # of what is left of a transfer when a race begins
+EARLY_GIVE_UP = 0.5  # of the time that a late transfer has until the deadline
 
 
 class Risk(NamedTuple):
@@ -75,7 +77,7 @@ def taken_back(offer: Record, terms: Record, outlook: Record, start_ms: float, a
     stop += per_rescue_ms * waited.late * offer.rescue_ms
     stop += per_radio_ms * transfer(outlook, offer.bits, at_ms - start_ms)[1]
     race = terms.per_ms * raced.until_ms + terms.per_miss * late_there * late_here + per_rescue_ms * racing_ms
-    race += per_radio_ms * transfer(outlook, offer.bits, done_ms - start_ms)[1]
+    race += per_radio_ms * _racing_link_ms(offer, outlook, at_ms - start_ms)
     if race <= stop:
         return Guard(race, late_there * late_here, at_ms, True)
     return Guard(stop, waited.late * late_here, at_ms, False)
@@ -83,9 +85,18 @@ def taken_back(offer: Record, terms: Record, outlook: Record, start_ms: float, a
 
 @part
 def _called_off_ms(offer: Record, waited: Risk, raced: Risk) -> float:
-    """A race that the answer would win is called off once the last bit is through."""
+    """A race that the answer would win is called off somewhat before the last bit is through."""
     winning_ms = raced.until_ms - waited.until_ms - raced.late * offer.rescue_ms
-    return min(winning_ms, (waited.late - raced.late) * offer.tail_ms[0]) if offer.bits > 0 else 0.0
+    after_sending_ms = min(winning_ms, (waited.late - raced.late) * offer.tail_ms[0])
+    return after_sending_ms + EARLY_CALL_OFF * (winning_ms - after_sending_ms) if offer.bits > 0 else 0.0
+
+
+@part
+def _racing_link_ms(offer: Record, outlook: Record, sent_ms: float) -> float:
+    """A transfer that cannot win its race is given up on the way."""
+    room_ms = max(offer.rescue_ms - offer.tail_ms[0], 0.0)
+    slow, on_link_ms = transfer(outlook, offer.bits, sent_ms + room_ms)
+    return on_link_ms - slow * EARLY_GIVE_UP * room_ms
 
 
 @part
@@ -101,31 +112,35 @@ def best_guard(offer: Record, terms: Record, outlook: Record, start_ms: float, n
 
 @part
 def price(offer: Record, terms: Record, outlook: Record, elapsed_ms: float) -> Guard:
-    """The whole frame. Where a review comes in time, most late frames will be taken back by it."""
+    """The whole frame."""
     start_ms = elapsed_ms + offer.ready_ms
     if offer.rescue_ms == 0 and offer.bits == 0:
         late = device_late(terms, elapsed_ms, offer.ready_ms)
         return Guard(
             offer.ready_cost + terms.per_ms * start_ms + terms.per_miss * late, late, math.inf, False
         )
-    guard = best_guard(offer, terms, outlook, start_ms, start_ms)
-    cost, miss_chance = guard.cost, guard.miss_chance
-    if terms.per_miss > 0 and first_reading_ms(offer, start_ms) <= last_safe_ms(offer, terms):
+    if can_watch(offer, terms, start_ms):
         answer = answer_by(offer, outlook, start_ms, terms.deadline_ms)
-        reviewed = _reviewed_cost(offer, terms, outlook, start_ms, answer)
-        if reviewed < cost:
-            cost, miss_chance = reviewed, answer.late * terms.escape
-    return Guard(offer.ready_cost + cost, miss_chance, guard.take_back_ms, guard.race)
+        cost = sure_cost(offer, terms, outlook, start_ms, answer.late) + terms.per_ms * answer.until_ms
+        return Guard(
+            offer.ready_cost + cost + terms.hedging_costs[class_of(answer.late)], 0.0, terms.deadline_ms, True
+        )
+    guard = best_guard(offer, terms, outlook, start_ms, start_ms)
+    return Guard(offer.ready_cost + guard.cost, guard.miss_chance, guard.take_back_ms, guard.race)
 
 
 @part
-def _reviewed_cost(offer: Record, terms: Record, outlook: Record, start_ms: float, answer: Risk) -> float:
-    room_ms = terms.deadline_ms - start_ms - offer.tail_ms[1]
-    if room_ms <= 0:
-        return math.inf
+def can_watch(offer: Record, terms: Record, start_ms: float) -> bool:
+    """Whether a first reading comes while the device could still finish in time."""
+    return bool(terms.per_miss > 0 and first_reading_ms(offer, start_ms) <= last_safe_ms(offer, terms))
+
+
+@part
+def sure_cost(offer: Record, terms: Record, outlook: Record, start_ms: float, late: float) -> float:
+    """Of the energy, if a review took back just those frames that would be late, or dearer than the device."""
+    per_radio_ms, rescue = terms.per_j * offer.radio_watts * 1e-3, terms.per_j * offer.rescue_j
+    room_ms = max(terms.deadline_ms - start_ms - offer.tail_ms[1], 0.0)
+    room_ms = min(room_ms, rescue / (per_radio_ms + 1e-12))
     slow, on_link_ms = transfer(outlook, offer.bits, room_ms)
-    on_link_ms -= slow * (1 - terms.escape) * max(room_ms - offer.rtt_ms - PROBE_SEND_MS, 0.0)
-    joules = offer.radio_watts * on_link_ms * 1e-3 + min(FALSE_ALARMS * answer.late, 1.0) * offer.rescue_j
-    return float(
-        terms.per_j * joules + terms.per_ms * answer.until_ms + terms.per_miss * terms.escape * answer.late
-    )
+    looking_ms = min(last_safe_ms(offer, terms) - start_ms, room_ms)
+    return float(per_radio_ms * (on_link_ms - slow * (room_ms - looking_ms)) + max(slow, late) * rescue)

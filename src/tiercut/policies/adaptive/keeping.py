@@ -14,7 +14,7 @@ from tiercut.policies.adaptive.links import NEVER
 from tiercut.policies.adaptive.rates import BINS
 from tiercut.policies.adaptive.records import Floats, Record
 
-KEPT = ("edge_link", "cloud_link", "reviewed_risk", "reviewed_misses")
+KEPT = ("edge_link", "cloud_link")
 CHANCES = ("long_run", "weights", "errors")  # each adds up to 1 along its last axis
 
 

@@ -7,12 +7,14 @@ from tiercut.policies.adaptive.budget import spend
 from tiercut.policies.adaptive.choosing import FIRST_PATIENCE
 from tiercut.policies.adaptive.cues import sharpen, teach
 from tiercut.policies.adaptive.drift import follow
+from tiercut.policies.adaptive.hedging import learn_hedging
 from tiercut.policies.adaptive.links import learn_link
 from tiercut.policies.adaptive.rates import BIN_WIDTH, blend, place_of
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.state import FRAMES_IN_FLIGHT
 from tiercut.policies.contract import Situation
 from tiercut.profiles.actions import Action
+from tiercut.profiles.price import PROBE_MS, PROBE_SEND_MS, radio_j
 from tiercut.profiles.record import FrameRecord, Reason
 
 TAKEN_BACK, EDGE_FINISHED = int(Reason.TAKEN_BACK), int(Reason.EDGE_FINISHED)
@@ -20,7 +22,6 @@ LEAST_SPREAD = 0.003  # of a time
 LEAST_SHARE = 0.03  # of the all-local time: a few short blocks say little of their tier's speed
 LEAST_PACE = 0.01
 SIZE_GAIN = 0.1
-REVIEW_MEMORY = 1000  # frames
 HOPELESS_CHANCE, HOPELESS_FRAMES = 0.9, 10
 
 
@@ -30,8 +31,8 @@ def learn_frame(state: Any, situation: Situation, record: FrameRecord) -> None:
     action, note = state.actions[record.action], state.notes[situation.frame % FRAMES_IN_FLIGHT]
     memory, run, desk = state.memory[0], state.run[0], state.desk[0]
     if note.frame != situation.frame:  # the policy was not asked
-        note.late_chance, note.miss_chance, note.look_count, note.trial, note.called_off = (
-            0.0,
+        note.late_class, note.miss_chance, note.look_count, note.trial, note.called_off = (
+            -1,
             1.0,
             0,
             False,
@@ -70,9 +71,19 @@ def learn_frame(state: Any, situation: Situation, record: FrameRecord) -> None:
         answered,
         note.called_off,
     )
+    probe_j = radio_j(action.device_radio_watts, PROBE_SEND_MS * (record.probe_ms > 0))
+    learn_hedging(
+        memory.hedging,
+        note.late_class,
+        note.per_j * (record.device_j - probe_j) + note.risked - note.sure_cost,
+    )
+    if record.probe_ms > 0 and math.isnan(situation.probed_cloud_mbps):
+        follow(
+            memory.probe, record.probe_ms - state.actions[0].edge_rtt_ms - PROBE_MS, LEAST_SPREAD * PROBE_MS
+        )
     _count_use(run.edge_trial, answered and not record.missed, note.trial)
     _count_use(run.cloud_trial, answered and action.uses_cloud, note.trial)
-    _count_miss(memory, run, note, situation, record.missed)
+    _count_miss(run, note, situation, record.missed)
 
 
 @part
@@ -157,12 +168,9 @@ def _count_use(trial: Record, used: bool, as_trial: bool) -> None:
 
 
 @part
-def _count_miss(memory: Record, run: Record, note: Record, situation: Situation, missed: bool) -> None:
+def _count_miss(run: Record, note: Record, situation: Situation, missed: bool) -> None:
     hopeless = missed and note.miss_chance > HOPELESS_CHANCE
     spend(run.budget, situation.goal.miss_budget, missed, not hopeless)
-    if note.late_chance > 0 and not note.trial:
-        memory.reviewed_risk += note.late_chance - memory.reviewed_risk / REVIEW_MEMORY
-        memory.reviewed_misses += missed - memory.reviewed_misses / REVIEW_MEMORY
     if note.frame == situation.frame and not note.trial:
         run.hopeless_frames = run.hopeless_frames + 1 if hopeless else 0.0
         if run.hopeless_frames == HOPELESS_FRAMES:

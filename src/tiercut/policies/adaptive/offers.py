@@ -81,8 +81,8 @@ def make_offer(
     offer.ready_ms = scale * (
         action.device_ms * terms.device_pace + action.device_pack_ms * terms.handling_pace
     )
-    spent_j = device_joules(run, terms, action.device_compute_j) + run.edge_weight * _edge_j(action, terms)
-    offer.ready_cost = terms.per_j * spent_j
+    offer.device_cost = terms.per_j * device_joules(run, terms, action.device_compute_j)
+    offer.ready_cost = offer.device_cost + terms.per_j * run.edge_weight * _edge_j(action, terms)
     offer.bits = scale * (action.edge_link_bits * size + action.reply_bits) * terms.bits_factor
     offer.rtt_ms, offer.radio_watts = action.edge_rtt_ms, action.device_radio_watts
     offer.rescue_ms = scale * action.device_rescue_ms * terms.device_pace

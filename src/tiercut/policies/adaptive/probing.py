@@ -27,7 +27,7 @@ def pick_probe(state: Any, situation: Situation) -> Probe:
     list_offers(state)
     blind, cost = cheapest(state.offers, desk, 0.0)
     radio_cost = desk.terms.per_j * first.device_radio_watts * PROBE_SEND_MS * 1e-3
-    probe_ms = first.edge_rtt_ms + PROBE_MS
+    probe_ms = first.edge_rtt_ms + PROBE_MS + memory.probe.level + memory.probe.spread
     if state.has_cloud and CLOUD_CURIOSITY * memory.cloud_link.age > radio_cost:
         delay_cost = cheapest(state.offers, desk, probe_ms + first.cloud_rtt_ms)[1] - cost
         if min(CLOUD_CURIOSITY * memory.cloud_link.age, 1.0) > radio_cost + delay_cost:

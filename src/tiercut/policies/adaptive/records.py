@@ -24,6 +24,6 @@ def blank(kind: np.dtype[Any], count: int = 1) -> np.recarray[Any, Any]:
 
 
 def part(function: Function) -> Function:
-    """As `compilable`, but never inlined by force: these are called from many places, and compiling takes time."""
+    """As `compilable`, but never inlined by force: that would multiply the time to compile."""
     options = {"_nrt": False, "forceinline": False, "no_cfunc_wrapper": True}
     return cast(Function, register_jitable(error_model="numpy", **options)(function))

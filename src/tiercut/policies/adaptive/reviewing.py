@@ -30,6 +30,12 @@ def review_transfer(state: Any, situation: Situation, decision: Decision, progre
     else:
         guard = _before_race(offer, desk, start_ms, now_ms)
     take_back_ms, race = guard.take_back_ms, guard.race
+    if (
+        take_back_ms >= desk.terms.deadline_ms
+        and now_ms + SOON * progress.sending_ms >= safe_ms
+        and note.risked == 0
+    ):
+        note.risked = desk.terms.per_miss * guard.miss_chance
     if note.trial and offer.bits > 0:  # it must run its course, or it would teach nothing
         take_back_ms, race = decision.take_back_ms, True
     elif race and desk.terms.per_miss > 0 and safe_ms - now_ms > SOON * progress.sending_ms:

@@ -5,6 +5,7 @@ import numpy as np
 from tiercut.policies.adaptive.budget import BUDGET
 from tiercut.policies.adaptive.cues import BELIEF
 from tiercut.policies.adaptive.drift import DRIFT
+from tiercut.policies.adaptive.hedging import CLASSES, HEDGING
 from tiercut.policies.adaptive.links import LINK
 from tiercut.policies.adaptive.rates import OUTLOOK
 from tiercut.policies.adaptive.records import record_type
@@ -20,15 +21,15 @@ FRAMES_IN_FLIGHT = 64
 TRIAL = record_type("idle", "patience")  # frames since a tier was last used, and until it is tried again
 
 MEMORY = record_type(
-    "reviewed_risk",  # the summed chances of being late, of frames that could be taken back in time
-    "reviewed_misses",  # and how many of those missed all the same
+    hedging=HEDGING,
     edge_link=LINK,
     cloud_link=LINK,
     device=DRIFT,  # these four as multiples of the profile's time
     edge=DRIFT,
     cloud=DRIFT,
     handling=DRIFT,
-    reply=DRIFT,  # in ms on top of it
+    reply=DRIFT,  # these two in ms on top of it
+    probe=DRIFT,
 )
 
 RUN = record_type(
@@ -54,7 +55,9 @@ LOOKS = 6
 
 # What a frame's later steps need of its earlier ones.
 NOTE = record_type(
-    "late_chance",  # if the frame could be taken back in time; else 0
+    "sure_cost",  # of its energy, if reviews never erred
+    "per_j",
+    "risked",  # the price of the chance of a miss that its last review took
     "miss_chance",
     "typical_ms",
     "total_bits",
@@ -62,6 +65,7 @@ NOTE = record_type(
     look_count=np.int64,
     called_off=np.bool_,
     frame=np.int64,
+    late_class=np.int64,  # -1 if it cannot be taken back in time
     trial=np.bool_,
 )
 
@@ -71,7 +75,6 @@ TERMS = record_type(
     "per_j",
     "per_ms",
     "per_miss",
-    "escape",  # the share of late frames that a review does not catch
     "scale",
     "device_pace",
     "edge_pace",
@@ -82,12 +85,14 @@ TERMS = record_type(
     "device_jitter",
     "safety",  # a frame is taken back in time for a rescue so many times as long as usual
     cloud_ms_a_bit=(LUCKS,),
+    hedging_costs=(CLASSES,),
 )
 
 # An action under this frame's terms.
 OFFER = record_type(
     "ready_ms",  # the device's own part
-    "ready_cost",
+    "device_cost",
+    "ready_cost",  # with the edge's energy
     "bits",
     "rtt_ms",
     "radio_watts",

@@ -3,6 +3,7 @@
 import math
 
 from tiercut.policies.adaptive.budget import miss_price
+from tiercut.policies.adaptive.hedging import CLASSES, hedging_cost
 from tiercut.policies.adaptive.links import believe
 from tiercut.policies.adaptive.rates import MS_A_BIT, bin_at
 from tiercut.policies.adaptive.records import Record, part
@@ -14,7 +15,6 @@ from tiercut.profiles.actions import Action
 TIME_WEIGHT, ENERGY_WEIGHT = 0.01, 0.05
 LEAST_JITTER = 0.001
 PATIENCE_MS = 1000.0  # without a deadline, a frame is taken back after this or twice the all-local time
-FIRST_ESCAPE, FIRST_ESCAPE_COUNT = 0.3, 3.0
 RESCUES_NEEDED = 0.2  # of those that are begun in time
 LEAST_SPREADS, MOST_SPREADS = 2.0, 7.0
 TINY = 1e-9
@@ -42,10 +42,8 @@ def set_terms(memory: Record, run: Record, desk: Record, local: Action, situatio
     # Taking a frame back a little later saves some of a race, and risks a miss. Here the two balance.
     spreads = math.log(RESCUES_NEEDED * terms.per_miss / terms.device_jitter + TINY)
     terms.safety = 1 + terms.device_jitter * min(max(spreads, LEAST_SPREADS), MOST_SPREADS)
-    escape = (memory.reviewed_misses + FIRST_ESCAPE * FIRST_ESCAPE_COUNT) / (
-        memory.reviewed_risk + FIRST_ESCAPE_COUNT
-    )
-    terms.escape = escape if escape < 1 else 1.0
+    for late_class in range(CLASSES):
+        terms.hedging_costs[late_class] = hedging_cost(memory.hedging, late_class)
 
 
 @part
