@@ -1,0 +1,61 @@
+"""`tiercut study dag`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tiercut.cli import options
+from tiercut.cli.output import progress_bar, say, show_json, show_table
+
+
+def study_dag(
+    quick: Annotated[bool, Option("--quick", help="A small study, in about a minute.")] = False,
+    graphs: Annotated[int | None, Option(help="Test graphs of each kind. By default 100.")] = None,
+    time_limit_s: Annotated[float | None, Option(help="For exact, on each graph. By default 1.")] = None,
+    planners: Annotated[
+        list[str] | None,
+        Option("--planner", metavar="NAME_OR_FILE", help="A further planner, such as one that you trained."),
+    ] = None,
+    retrain: Annotated[
+        str | None,
+        Option(
+            metavar="RECIPE",
+            help="Also train for each table and each rate, as the paper does: default or paper. "
+            "That is 12 trainings; default:updates=200 shortens them.",
+        ),
+    ] = None,
+    seed: options.Seed = 0,
+    report: Annotated[
+        Path, Option("--report", "-o", metavar="FILE.html", help="Where to save the report.")
+    ] = Path("dag.html"),
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    keep: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep finished runs here, not in the cache. A study resumes from them."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Rerun the DAG paper's Table II and bandwidth sweep, beside the proved optimum."""
+    from tiercut.studies import dag
+    from tiercut.sweeps import Sweep
+
+    options.check_outputs([report], planners or [])
+    with progress_bar("Running the study") as on_progress:
+        study = dag.study_dag(
+            quick=quick,
+            graphs=graphs,
+            time_limit_s=time_limit_s,
+            planners=planners or [],
+            retrain=retrain,
+            seed=seed,
+            sweep=Sweep(workers, scheduler, keep),
+            on_progress=on_progress,
+        )
+    if as_json:
+        show_json(study.summary())
+    else:
+        show_table(*study.table(), f"{study.description}\nPercentages are of exact's mean profit.")
+    study.write_report(report)
+    say(f"Saved the report as {report}")

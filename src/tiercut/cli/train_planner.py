@@ -1,0 +1,58 @@
+"""`tiercut train planner`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from tiercut.cli import options
+from tiercut.cli.output import progress_bar, say, show, show_json
+
+
+def train_planner(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE.onnx", help="Where to save it.")],
+    graphs: Annotated[
+        list[Path] | None, Argument(metavar="[GRAPH]...", help="Learn from these, not from generated graphs.")
+    ] = None,
+    recipe: Annotated[
+        str,
+        Option(metavar="NAME", help="default or paper, with any changes after a colon: default:hidden=128."),
+    ] = "default",
+    transfers: Annotated[
+        str | None, Option(metavar="crossing|always", help="By default both; the paper recipe, always.")
+    ] = None,
+    updates: Annotated[int | None, Option(help="How many. By default the recipe's.")] = None,
+    minutes: Annotated[float | None, Option(help="Train for this long instead.")] = None,
+    workers: Annotated[
+        int | None, Option(help="Asynchronous workers. By default one a core, up to 4.")
+    ] = None,
+    seed: options.Seed = 0,
+    device: Annotated[str, Option(help="Where PyTorch computes: cpu, cuda, cuda:1.")] = "cpu",
+    as_json: options.AsJson = False,
+) -> None:
+    """Train a neural planner for `plan --planner FILE.onnx`. The same command resumes an interrupted one."""
+    from tiercut.graphs.reading import read_graph
+    from tiercut.training import planner as training
+
+    training.require_torch()
+    options.check_outputs([output], graphs or [])
+    model: Any = transfers  # the library checks it
+    with progress_bar("Training") as on_progress:
+        planner = training.train_planner(
+            output,
+            [read_graph(path) for path in graphs] if graphs else None,
+            recipe=recipe,
+            transfers=model,
+            updates=updates,
+            minutes=minutes,
+            workers=workers,
+            seed=seed,
+            device=device,
+            on_progress=on_progress,
+        )
+    last = planner.record.curve[-1]
+    if as_json:
+        show_json(last.model_dump())
+    else:
+        show(str(last))
+    say(f"Saved the planner as {output}")

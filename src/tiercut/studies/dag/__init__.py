@@ -1,0 +1,5 @@
+"""The experiments of the DAG paper (Mao et al.)."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
