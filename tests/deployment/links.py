@@ -122,6 +122,7 @@ class Babbler:
 
     def __init__(self, seed=0, clock_ms=0.0, compute_ms=0.0):
         self._clock_ms, self._stages = clock_ms, pb.Stages(compute_ms=compute_ms)
+        self.welcomes, self.greeted = True, threading.Event()
         logits = np.zeros((1, 10), np.float32)
         tensors = [{}, {"other": logits}, {"logits": logits.astype(np.int32)}, {"logits": logits[:, :3]}]
         nonsense = [b"", random.Random(seed).randbytes(300), wire.encode({"logits": logits})[:-5]]
@@ -139,7 +140,9 @@ class Babbler:
 
     def _hop(self, requests, _context):
         next(requests)
-        yield pb.Response(welcome=pb.Welcome(has_cloud=True))
+        self.greeted.set()
+        if self.welcomes:
+            yield pb.Response(welcome=pb.Welcome(has_cloud=True))
         for request in requests:
             yield pb.Response(ack=pb.Ack(clock_ms=self._clock_ms))
             if request.HasField("call"):

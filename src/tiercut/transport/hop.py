@@ -55,6 +55,7 @@ class Hop:
         self._said = ""
         self._closed = False
         self._tried = False
+        self._welcome_s = WELCOME_S
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._stay_connected, name="tiercut-hop", daemon=True)
         self._thread.start()
@@ -164,7 +165,7 @@ class Hop:
             if self._closed:
                 return
             stream = self._stream = method(sender.requests())
-        patience = threading.Timer(WELCOME_S, stream.cancel)
+        patience = threading.Timer(self._welcome_s, self._stop_waiting, [stream])
         patience.daemon = True
         patience.start()
         try:
@@ -177,7 +178,14 @@ class Hop:
         for response in stream:
             sender.receive(response)
 
+    def _stop_waiting(self, stream: Any) -> None:
+        self._welcome_s = min(2 * self._welcome_s, WELCOME_S)  # it may be a restarted worker, dividing again
+        stream.cancel()
+
     def _came_up(self, sender: Sender, welcome: pb.Welcome) -> None:
+        self._welcome_s = (
+            MAX_SILENCE_MS + 4 * self.link.rtt_ms
+        ) / 1e3  # a lost welcome must not cost minutes
         if self._said:
             log.info("%s is back.", self.name)
         with self._changed:
