@@ -2,15 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 from pydantic._internal._model_construction import ModelMetaclass
 
 from tiercut.errors import InputError
 from tiercut.files.stored import Part, describe
 
-# The ceiling keeps every sum and quotient of these finite.
+# The limits keep every sum and quotient of these finite.
 Amount = Annotated[float, Field(ge=0, le=1e30)]
-Rate = Annotated[float, Field(ge=1e-30, le=1e30)]
+Rate = Annotated[float, Field(gt=0, le=1e30), AfterValidator(lambda rate: max(rate, 1e-30))]
 
 
 class Checked(ModelMetaclass):

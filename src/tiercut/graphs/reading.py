@@ -30,7 +30,9 @@ def read_graph(
         raise InputError(f"The unit of size must be above 0 bytes, not {size_unit_bytes}.")
     text = None if is_model(path) else read_text(path, TaskGraph.max_mb)
     try:
-        content, is_ours = (_model(path, feed), False) if text is None else _content(text, size_unit_bytes)
+        content, is_ours = (
+            (_model(path, feed, size_unit_bytes), False) if text is None else _content(text, size_unit_bytes)
+        )
         graph = TaskGraph.model_validate(content)
     except (InputError, ValidationError) as error:
         problem = describe(error) if isinstance(error, ValidationError) else str(error).removesuffix(".")
@@ -57,9 +59,10 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 # Each reader is imported when a file needs it, since their libraries take longer to load than a plan takes.
-def _model(path: PathLike, feed: Mapping[str, Any] | None) -> Content:
+def _model(path: PathLike, feed: Mapping[str, Any] | None, unit_bytes: float) -> Content:
     from tiercut.graphs.formats.onnx_model import read_onnx
 
+    _refuse_unit(unit_bytes)
     return read_onnx(path, feed)
 
 
@@ -73,6 +76,7 @@ def _content(text: str, unit_bytes: float) -> tuple[Content, bool]:
     if first == "<":
         from tiercut.graphs.formats.dax import read_dax
 
+        _refuse_unit(unit_bytes)
         return read_dax(text), False
     from tiercut.graphs.formats.dot import read_dot
 
@@ -84,12 +88,18 @@ def _from_json(text: str, unit_bytes: float) -> tuple[Content, bool]:
         parsed = pydantic_core.from_json(text)
     except ValueError as error:
         raise InputError(f"the JSON is broken: {error}") from None
-    if isinstance(parsed, dict) and "workflow" in parsed:
-        from tiercut.graphs.formats.wfformat import read_wfformat
-
-        return read_wfformat(parsed), False
     if isinstance(parsed, dict) and "task_graph" in parsed:
         from tiercut.graphs.formats.dagbench import read_dagbench
 
         return read_dagbench(parsed, unit_bytes), False
+    _refuse_unit(unit_bytes)
+    if isinstance(parsed, dict) and "workflow" in parsed:
+        from tiercut.graphs.formats.wfformat import read_wfformat
+
+        return read_wfformat(parsed), False
     return parsed, True
+
+
+def _refuse_unit(unit_bytes: float) -> None:
+    if unit_bytes != 1:
+        raise InputError("its format states its own units. Drop --size-unit-bytes")

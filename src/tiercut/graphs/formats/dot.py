@@ -30,9 +30,7 @@ def read_dot(text: str, unit_bytes: float) -> Content:
 
 
 def _task(name: str, attributes: Attributes) -> Content:
-    pin = (
-        {"pin": attributes["pin"].lower()} if attributes.get("pin", "").lower() in ("device", "edge") else {}
-    )
+    pin = {"pin": attributes["pin"].lower()} if "pin" in attributes else {}
     return {"id": name, "work": amount(attributes.get("size"), f"the size of node {name}")} | pin
 
 

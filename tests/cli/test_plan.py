@@ -1,0 +1,82 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tiercut.graphs.generator import generate
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "own_planner.py"
+
+
+@pytest.fixture
+def graph(tmp_path):
+    generate(12, seed=3).save(tmp_path / "graph.json")
+    return tmp_path / "graph.json"
+
+
+def results(finished):
+    assert finished.status == 0, finished.err
+    return [json.loads(line) for line in finished.out.splitlines()]
+
+
+def test_json_has_a_line_for_each_planner(cli, graph):
+    planners = ["--planner", "exact", "--planner", "local", "--planner", f"{EXAMPLE}:HillClimb:rounds=2"]
+    exact, local, own = results(cli("plan", graph, *planners, "--json", "--steps", "--time-limit-s", 60))
+    assert {"order", "on_edge", "time_s", "energy_j", "profit", "seconds"} <= local.keys() - {"bound"}
+    assert exact["proved"]
+    assert local["profit"] == pytest.approx(0)
+    assert 0 < own["profit"] <= exact["profit"] == exact["bound"]
+    assert max(step["end_s"] for step in exact["steps"]) == exact["time_s"]
+
+
+def test_options_change_the_system(cli, graph):
+    (slow,) = results(cli("plan", graph, "--json", "--uplink-mbps", 0.001))
+    assert slow["on_edge"] == []
+
+
+def test_says_that_the_proof_is_for_the_rank_order_and_how_units_are_read(cli, tmp_path):
+    (tmp_path / "g.dot").write_text("digraph { a [size=1] }")
+    said = cli("plan", tmp_path / "g.dot").out
+    assert "Proved: no placement has more profit in the rank order" in said
+    assert "read as FLOPs" in said
+
+
+def test_generated_sets_get_means_with_intervals(cli, tmp_path):
+    assert "Wrote 20 graphs" in cli("generate", "-o", tmp_path, "--tasks", 8, "--tasks", 9, "--count", 5).out
+    each = results(cli("plan", tmp_path / "test", "--json"))
+    (means,) = results(cli("plan", tmp_path / "test", "--json", "--means"))
+    assert means["profit"]["mean"] == pytest.approx(sum(plan["profit"] for plan in each) / 10)
+    assert (
+        "{mean:.4f} [{low:.4f}, {high:.4f}]".format(**means["profit"]) in cli("plan", tmp_path / "test").out
+    )
+
+
+def test_the_report_keeps_names_as_text(cli, tmp_path):
+    name = "</script><b>x"
+    (tmp_path / "g.json").write_text(json.dumps({"tasks": [{"id": name, "work": 1}]}))
+    assert cli("plan", tmp_path / "g.json", "--report", tmp_path / "r.html").status == 0
+    page = (tmp_path / "r.html").read_text()
+    assert name not in page
+    assert all(
+        part in page
+        for part in ("Where exact runs each task", "The schedule of exact", "Time against energy")
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--alpha", "nan"], "alpha"),
+        (["--device-rate", "-1"], "device_rate"),
+        (["--time-limit-s", "0"], "--time-limit-s"),
+        (["--transfers", "never"], "crossing or always"),
+        (["--planner", "best"], "Unknown planner 'best'"),
+        (["--planner", "td:epsilon=2"], "epsilon"),
+        (["--size-unit-bytes", "1000"], "states its own units"),
+        (["missing.json"], "missing.json"),
+    ],
+)
+def test_bad_input_is_one_message(cli, graph, options, message):
+    finished = cli("plan", graph, *options)
+    assert (finished.status, finished.out) == (2, "")
+    assert message in finished.err
