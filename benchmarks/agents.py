@@ -12,7 +12,13 @@ from tiercut.simulation import simulate
 
 FRAMES = 1_500_000  # one of the paper's runs
 PEER_FRAMES = 20_000  # its steps take as long late as early
-TARGETS = {"q-learning": "200x", "sarsa": "200x", "expected-sarsa": "200x", "double-q": "100x", "weighted-q": ""}
+TARGETS = {
+    "q-learning": "200x",
+    "sarsa": "200x",
+    "expected-sarsa": "200x",
+    "double-q": "100x",
+    "weighted-q": "",
+}
 PROBLEM = {
     "edge_link": SHARED / "reference/traces/lab-wifi.txt",
     "cloud_link": SHARED / "reference/traces/speedtest-5g.txt",

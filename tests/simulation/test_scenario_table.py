@@ -9,7 +9,11 @@ EXPECTED = (
     Phase(30, None, FULL_BATTERY._replace(miss=0.4), (1.5, 1, 1)),
     Phase(7, 400, LOW_BATTERY),
 )
-CLEAN = "frames,duration_s,deadline_ms,miss_weight,battery,device_slowdown\n100,,500.5,,,\n,15,,0.4,,1.5\n7,,400,,0.1,\n"
+CLEAN = """frames,duration_s,deadline_ms,miss_weight,battery,device_slowdown
+100,,500.5,,,
+,15,,0.4,,1.5
+7,,400,,0.1,
+"""
 BY_HAND = (
     "\ufeffMy commute\r\n\r\nFrames;Duration (s);Deadline ms;MISS_WEIGHT;Battery;Device slowdown;Note\r\n"
     "100;;500,5;;;;home\r\n\r\n;15;;0,4;;1,5;hot\r\n7;;400;;0,1;;\r\n"

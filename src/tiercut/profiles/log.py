@@ -45,9 +45,9 @@ def writing_log(
         yield append
 
 
-def write_logs(path: PathLike, logs: Mapping[str, Log]) -> None:
+def write_logs(path: PathLike, logs: Mapping[str, Log], label: str = "policy") -> None:
     """Write the log of each policy, one after another."""
-    with writing_log(path, next(iter(logs.values())).dtype, ["policy"]) as append:
+    with writing_log(path, next(iter(logs.values())).dtype, [label]) as append:
         for policy, log in logs.items():
             append(log, policy)
 

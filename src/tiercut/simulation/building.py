@@ -35,7 +35,7 @@ def setting_of(setup: Setup) -> Setting:
 
 
 def world_of(setup: Setup, setting: Setting) -> World:
-    profile = setting.profile
+    profile, setup = setting.profile, with_replays(setup)
     cloud_rtt_ms = profile.cloud_link.rtt_ms if profile.cloud_link else 0.0
     return World(
         actions=setting.actions.copy(),  # a policy may change its own
@@ -57,6 +57,18 @@ def world_of(setup: Setup, setting: Setting) -> World:
     )
 
 
+def with_replays(setup: Setup) -> Setup:
+    """The same world, with its traces already drawn out if it replays them. Several runs can share that."""
+    if not setup.replay:
+        return setup
+    replays = {
+        name: replayed(trace, setup.total_frames / setup.fps, _chance(setup, draw))
+        for name, draw in (("edge_link", EDGE_LINK_DRAW), ("cloud_link", CLOUD_LINK_DRAW))
+        if (trace := getattr(setup, name))
+    }
+    return setup.model_copy(update=replays | {"replay": False})
+
+
 def in_plain_python(world: World) -> World:
     """Outside a kernel, a field of a named tuple is read fifty times faster than one of a NumPy record."""
     return world._replace(actions=[_PlainAction(*row) for row in world.actions.tolist()])  # type: ignore[arg-type]
@@ -70,10 +82,12 @@ def _allowed(actions: Actions, setup: Setup) -> Actions:
 
 
 def _link(setup: Setup, trace: Trace, rtt_ms: float, draw: int) -> Link:
-    rng = np.random.default_rng([setup.seed, WORLD_STREAM, draw])
-    if setup.replay:
-        trace = replayed(trace, setup.total_frames / setup.fps, rng)
-    return Link(trace.steps, rng.uniform(0, trace.duration_s) if setup.shift else 0.0, float(rtt_ms), draw)
+    start_s = _chance(setup, draw).uniform(0, trace.duration_s) if setup.shift else 0.0
+    return Link(trace.steps, start_s, float(rtt_ms), draw)
+
+
+def _chance(setup: Setup, link_draw: int) -> np.random.Generator:
+    return np.random.default_rng([setup.seed, WORLD_STREAM, link_draw])
 
 
 def _with_rtt(profile: Profile, rtt_ms: float | None) -> Profile:

@@ -33,9 +33,10 @@ def read_phases(path: PathLike, fps: float, weights: Weights) -> tuple[Phase, ..
 def _find_columns(table: Table) -> dict[str, int]:
     found = {name: column for name in COLUMNS if (column := table.find(name)) is not None}
     for column, name in enumerate(table.columns):
-        if column not in (*found.values(), table.find("note")) and not table.is_empty(column):
+        # Text is a remark. Numbers under another name are more likely a misspelt column.
+        if column not in found.values() and table.holds_numbers(column):
             problem = f"{name!r} is no column of a scenario" if name else f"column {column + 1} has no name"
-            raise InputError(f"{table.source}: {problem}. The header may hold {', '.join(COLUMNS)} and note.")
+            raise InputError(f"{table.source}: {problem}. The header may hold {', '.join(COLUMNS)}.")
     return found
 
 

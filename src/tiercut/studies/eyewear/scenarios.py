@@ -7,6 +7,7 @@ import numpy as np
 from tiercut.policies.agents.cost import cost, scales_of
 from tiercut.policies.agents.recipes import AGENTS
 from tiercut.simulation import Run, Setup
+from tiercut.simulation.building import with_replays
 from tiercut.simulation.scenario import paper_scenarios
 
 WINDOWS_AN_INTERVAL = 500  # of the paper's 1,000 steps
@@ -28,7 +29,8 @@ def baselines_of(scenario: str) -> list[str]:
 
 def run_scenario(job: ScenarioJob) -> dict[str, Any]:
     """`means` by policy, interval and MEANS; the agents' `curves` by window and CURVES, and their `uses`."""
-    agents = [_train(job, agent) for agent in AGENTS]
+    whole = with_replays(_in_scenario(job, job.frames))
+    agents = [_train(whole, agent, job.frames // WINDOWS_AN_INTERVAL) for agent in AGENTS]
     brief = _in_scenario(job, min(job.frames, BASELINE_FRAMES))
     baselines = [means_by_interval(Run(brief, policy).play()) for policy in baselines_of(job.scenario)]
     means, curves, uses = (np.array(parts) for parts in zip(*agents, strict=True))
@@ -43,9 +45,8 @@ def _in_scenario(job: ScenarioJob, frames: int) -> Setup:
     return job.setup.model_copy(update={"scenario": paper_scenarios(frames)[job.scenario]})
 
 
-def _train(job: ScenarioJob, agent: str) -> tuple[Any, Any, Any]:
-    setup = _in_scenario(job, job.frames)
-    run, uses = Run(setup, agent, window_frames=job.frames // WINDOWS_AN_INTERVAL), []
+def _train(setup: Setup, agent: str, window_frames: int) -> tuple[Any, Any, Any]:
+    run, uses = Run(setup, agent, window_frames=window_frames), []
     for phase in setup.phases():
         run.play_phase(phase)
         uses.append(run.tally.uses.copy())
