@@ -7,22 +7,15 @@ from itertools import combinations_with_replacement, pairwise
 from pathlib import Path
 
 import onnx
-import onnxruntime
 import psutil
 
-from benchmarks.harness import Row, elapsed_ms, median_ms
+from benchmarks.harness import Row, bare_session, elapsed_ms, median_ms
 from tests.models import random_graph
 from tiercut.demo.resnet import resnet18
 from tiercut.model import Blocks, Model, find_cuts
-from tiercut.model.runtime import InferenceSession, RuntimeOptions, example_feed, open_session
+from tiercut.model.runtime import RuntimeOptions, example_feed, open_session
 
 ONE_THREAD = RuntimeOptions(threads=1)
-
-
-def bare_session(source):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return InferenceSession(source, options)
 
 
 def cut_names(model, feed):

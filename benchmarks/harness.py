@@ -36,3 +36,12 @@ def median_ms(*calls, rounds, warm_up=1):
     """Time the calls in turn, so that a change in the machine's speed reaches all of them alike."""
     times = [[elapsed_ms(call) for call in calls] for _ in range(warm_up + rounds)]
     return [statistics.median(column) for column in zip(*times[warm_up:], strict=True)]
+
+
+def bare_session(source):
+    """ONNX Runtime as it comes, on one thread."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(source, options)

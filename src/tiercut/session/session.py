@@ -171,7 +171,7 @@ class Session:
         self.close()
 
     def __getattr__(self, name: str) -> Any:
-        """`get_inputs`, `get_outputs`, `get_providers`, `get_modelmeta` and their kin are the local model's."""
+        """`get_inputs`, `get_providers` and their kin are the local model's."""
         if name in _REFUSED:
             return partial(_refuse, name)
         if name.startswith("get_") or name in ("disable_fallback", "end_profiling"):
