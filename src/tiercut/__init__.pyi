@@ -1,8 +1,11 @@
 from .errors import DeadlineError as DeadlineError
 from .errors import InputError as InputError
 from .errors import ModelError as ModelError
+from .errors import TaskError as TaskError
 from .errors import TiercutError as TiercutError
 from .errors import WorkerError as WorkerError
+from .live.pipelines import measure_graph as measure_graph
+from .live.pipelines import run_pipeline as run_pipeline
 from .live.running import measure_profile as measure_profile
 from .live.running import run as run
 from .live.serving import serve as serve
@@ -11,6 +14,7 @@ from .model import Cut as Cut
 from .model import Model as Model
 from .model import export_blocks as export_blocks
 from .model import find_cuts as find_cuts
+from .pipeline.pipeline import Pipeline as Pipeline
 from .policies.contract import Decision as Decision
 from .policies.contract import Policy as Policy
 from .policies.contract import Probe as Probe

@@ -5,21 +5,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from tiercut.cli import live_options as live
-from tiercut.cli import model_options, options
+from tiercut.cli import model_options, options, pipelines
 from tiercut.cli.output import progress_bar, say, show_json, show_table
+from tiercut.errors import InputError
 
 if TYPE_CHECKING:
     from tiercut.live.running import LiveRun
 
 
 def run(
-    model: model_options.ModelFile,
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="An ONNX file, or app.py:pipeline.", show_default=False)
+    ],
     inputs: Annotated[
-        list[Path],
+        list[Path] | None,
         Argument(
             metavar="INPUT...", help=".npy or .npz files, images, or folders of them.", show_default=False
         ),
-    ],
+    ] = None,
     normalize: live.Normalize = None,
     bgr: live.Bgr = False,
     shapes: model_options.Shapes = None,
@@ -31,6 +34,10 @@ def run(
     keys: live.Keys = None,
     plaintext: live.Plaintext = False,
     policies: options.Policies = None,
+    planners: Annotated[
+        list[str] | None,
+        Option("--planner", metavar="NAME", help="For a pipeline, as in `tiercut plan`. Repeat to compare."),
+    ] = None,
     deadline_ms: options.DeadlineMs = None,
     miss_budget: options.MissBudget = 0.01,
     objective: options.Objective = None,
@@ -61,13 +68,20 @@ def run(
     report: options.ReportFile = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run frames through a model, live, and move the cut as the links change."""
+    """Run frames through a model or a pipeline, live, and move the work as the links change."""
+    given = dict(locals())
     from tiercut.files.disk import check_writable
     from tiercut.live.comparing import Comparison
     from tiercut.live.running import conditions
 
     for path in filter(None, (log, report)):
         check_writable(path)
+    if pipelines.names_pipeline(model):
+        pipelines.run(run, given)
+        return
+    pipelines.refuse(run, given, ["planners"], "is for pipelines; a model is split by --policy")
+    if not inputs:
+        raise InputError("After the model, name its input: .npy or .npz files, images, or folders of them.")
     runtime = model_options.runtime_options(providers, threads)
     feeds = live.file_feeds(model, inputs, runtime, normalize, bgr, shapes)
     shared = {"keys": keys, "plaintext": plaintext, "providers": runtime.providers, "threads": threads}

@@ -10,7 +10,7 @@ from tiercut.cli.output import show
 
 
 def serve(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files.", show_default=False)],
+    models: Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files, or app.py:pipeline.", show_default=False)],
     listen: Annotated[str, Option(metavar="HOST:PORT", help="Port 0 picks a free one.")] = "127.0.0.1:7401",
     cloud: Annotated[
         str | None, Option(metavar="HOST:PORT", help="The worker to which this one may pass work on.")

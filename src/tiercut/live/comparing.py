@@ -44,7 +44,7 @@ class Comparison:
         if self.session_options.get("state") and len(self.policies) > 1:
             raise InputError("A state file keeps what one policy learns. Name one policy with it.")
         if self.output:
-            _make_output_folder(self.output)
+            make_output_folder(self.output)
 
     @property
     def _frames(self) -> int:
@@ -79,7 +79,7 @@ class Comparison:
 _GOAL = {"deadline_ms", "miss_budget", "objective"}
 
 
-def _make_output_folder(folder: Path) -> None:
+def make_output_folder(folder: Path) -> None:
     if any(folder.glob("frame-*.npz")):
         raise InputError(f"{folder} holds the outputs of an earlier run. Name another folder, or empty it.")
     try:

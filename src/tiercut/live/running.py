@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,13 +46,8 @@ def run(
     testbed = edge if isinstance(edge, Testbed) else None
     tally, log = Tally.empty(), np.zeros(frames, SIMULATED_LOG if testbed else LOG)
     with _session(model, feeds, edge, session_options) as session:
-        if testbed:
-            testbed.play()
         began_s = time.monotonic()
-        for number in range(frames):
-            feed = feeds[number % len(feeds)]
-            time.sleep(max(began_s + number / (fps or math.inf) - time.monotonic(), 0))
-            rates_mbps = testbed.rates_at(time.monotonic() - began_s) if testbed else ()
+        for number, feed, rates_mbps in paced(feeds, frames, fps, testbed):
             record, outputs = _frame(session, feed)
             log[number] = (*record, *rates_mbps)
             count(tally, record)
@@ -60,6 +55,19 @@ def run(
                 on_frame(record, outputs)
         summary = tally.summary(time.monotonic() - began_s) | {"emulated": testbed is not None}
         return LiveRun(summary, log, session.profile)
+
+
+def paced(
+    feeds: Sequence[Feed], frames: int, fps: float | None, testbed: Testbed | None
+) -> Iterator[tuple[int, Feed, tuple[float, ...]]]:
+    """Each frame's number and feed when it is due, and on the testbed the links' true rates then."""
+    if testbed:
+        testbed.play()
+    began_s = time.monotonic()
+    for number in range(frames):
+        feed = feeds[number % len(feeds)]
+        time.sleep(max(began_s + number / (fps or math.inf) - time.monotonic(), 0))
+        yield number, feed, testbed.rates_at(time.monotonic() - began_s) if testbed else ()
 
 
 def measure_profile(

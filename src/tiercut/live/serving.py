@@ -7,9 +7,13 @@ from typing import Any
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
 from tiercut.model.runtime import RuntimeOptions
+from tiercut.pipeline.loading import is_pipeline, load_pipeline, pipeline_name
+from tiercut.pipeline.pipeline import Pipeline
+from tiercut.pipeline.service import PipelineService
 from tiercut.session.service import ModelService
 from tiercut.transport.jobs import Queue
 from tiercut.transport.security import Security
+from tiercut.transport.service import Service
 from tiercut.transport.stopwatch import check_slowdown
 from tiercut.transport.worker import Worker
 from tiercut.wire import warm_up
@@ -18,7 +22,7 @@ MAX_QUEUE = 1024
 
 
 def serve(
-    *served: PathLike,
+    *served: PathLike | Pipeline,
     listen: str = "127.0.0.1:7401",
     cloud: str | None = None,
     keys: PathLike | None = None,
@@ -31,6 +35,7 @@ def serve(
 ) -> Worker:
     """Load and warm up the models, and return the running worker. With `cloud`, it can pass work on there.
 
+    A pipeline is given as itself or as `app.py:pipeline`, and has no use for a cloud.
     `parallel` calls compute at once: by default one on all cores, or as many as fit with `threads` each.
     `queue` more may wait.
     """
@@ -38,7 +43,7 @@ def serve(
     if parallel is None:
         parallel = max((os.cpu_count() or 1) // threads, 1) if threads else 1
     if not served:
-        raise InputError("Name at least one model to serve.")
+        raise InputError("Name at least one model or pipeline to serve.")
     if not (1 <= parallel <= MAX_QUEUE and 0 <= queue <= MAX_QUEUE):
         raise InputError(
             f"`parallel` is from 1 and `queue` from 0, up to {MAX_QUEUE}; not {parallel} and {queue}."
@@ -46,6 +51,15 @@ def serve(
     jobs = Queue(parallel, queue, check_slowdown(slowdown))
     if cloud:
         security.check_target(cloud)
-    services = [ModelService(model, options, cloud, security, slowdown) for model in served]
+    if cloud and all(map(is_pipeline, served)):
+        raise InputError(
+            "A pipeline runs on the device and the edge, so it has no use for a cloud. Drop that."
+        )
+    services: list[Service] = [
+        PipelineService(load_pipeline(each).definition, pipeline_name(each), options)
+        if isinstance(each, Pipeline) or is_pipeline(each)
+        else ModelService(each, options, cloud, security, slowdown)
+        for each in served
+    ]
     warm_up()
     return Worker(services, listen, security, jobs)

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import math
+import os
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple, Self
 from tiercut import errors
 from tiercut.errors import InputError, WorkerError
 from tiercut.files.disk import PathLike
+from tiercut.pipeline.loading import is_pipeline
 from tiercut.traces import Trace, read_link
 from tiercut.transport.stopwatch import check_slowdown
 
@@ -53,6 +55,10 @@ class Testbed:
         if not 0 <= rtt_ms <= MAX_RTT_MS:
             raise InputError(f"The round-trip time must be from 0 to {MAX_RTT_MS} ms, not {rtt_ms}.")
         self.slowdown, self.rtt_ms = Slowdown(*map(check_slowdown, slowdown)), rtt_ms
+        if not all(isinstance(each, str | os.PathLike) for each in served):
+            raise InputError("The testbed's workers load files. Name a model's, or write app.py:pipeline.")
+        if all(map(is_pipeline, served)):
+            cloud_link = None  # a pipeline has two tiers
         self.traces = {"edge": _read(edge_link)} | (
             {} if cloud_link is None else {"cloud": _read(cloud_link)}
         )

@@ -22,18 +22,26 @@ def add_frames(page: Page, logs: Mapping[str, Log]) -> None:
     logs = {as_text(name): log for name, log in logs.items() if len(log)}
     if not logs:
         return
-    if (window := max(map(_window, logs.values()))) > 1:
-        page.text(
-            f"Each point below stands for {window:,} frames: their mean, or for a split the most common."
-        )
-    page.heading("Link rates")
-    page.figure(_rates(next(iter(logs.values()))), 280)
+    add_rates(page, logs)
     page.heading("Chosen split")
     page.text(
         "The model's blocks by the tier that was to run them. Any above the shaded ones are the cloud's."
     )
     for name, log in logs.items():
         page.figure(_splits(name, log), 250)
+    add_outcomes(page, logs)
+
+
+def add_rates(page: Page, logs: Mapping[str, Log]) -> None:
+    if (window := max(map(_window, logs.values()))) > 1:
+        page.text(
+            f"Each point below stands for {window:,} frames: their mean, or for a split the most common."
+        )
+    page.heading("Link rates")
+    page.figure(_rates(next(iter(logs.values()))), 280)
+
+
+def add_outcomes(page: Page, logs: Mapping[str, Log]) -> None:
     page.heading("Latency against the deadline")
     page.text("A dot is a miss; where a point stands for several frames, the worst of them.")
     page.figure(_latencies(logs))
@@ -48,7 +56,7 @@ def add_frames(page: Page, logs: Mapping[str, Log]) -> None:
 def _rates(log: Log) -> go.Figure:
     figure = _figure("Mbit/s")
     simulated = "edge_link_mbps" in (log.dtype.names or ())
-    for tier in ("edge", "cloud"):
+    for tier in ("edge", "cloud") if "cloud_ms" in (log.dtype.names or ()) else ("edge",):
         mbps = log[f"{tier}_link_mbps" if simulated else f"measured_{tier}_mbps"]
         if np.nansum(mbps) > 0 or tier == "edge":
             name, mode = (f"{tier} link", "lines") if simulated else (f"{tier} link, as measured", "markers")

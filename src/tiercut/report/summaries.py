@@ -13,6 +13,8 @@ HEADINGS = {
     "edge_j": "edge J",
     "switches": "switches",
 }
+PIPELINE_HEADINGS = {"profit": "profit", "planned_ms_p50": "planned ms", "latency_ms_p50": ""} | HEADINGS
+del PIPELINE_HEADINGS["edge_j"]  # its edge is taken to be on mains power
 
 
 def cells(summary: dict[str, Any], keys: Iterable[str] = HEADINGS) -> list[str]:
@@ -20,6 +22,8 @@ def cells(summary: dict[str, Any], keys: Iterable[str] = HEADINGS) -> list[str]:
 
 
 def number_text(key: str, value: float, sign: str = "") -> str:
+    if math.isnan(value):
+        return "-"
     if key.endswith("_rate"):
         return f"{100 * value:{sign}.2f}"
     three_digits = max(2 - math.floor(math.log10(abs(value))), 0) if value and key != "switches" else 0

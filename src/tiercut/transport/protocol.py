@@ -59,7 +59,8 @@ def check_figures(response: pb.Response) -> None:
 def _times_ms(edge: pb.Stages) -> list[float]:
     onward = edge.onward
     own = [ms for tier in (edge, onward.cloud) for ms in (tier.compute_ms, tier.handling_ms, tier.queue_ms)]
-    return [*own, onward.link_ms, onward.rtt_ms]
+    tasks = [ms for task in edge.tasks.tasks for ms in (task.start_ms, task.ms)]
+    return [*own, onward.link_ms, onward.rtt_ms, *tasks, edge.tasks.unpack_ms, edge.tasks.total_ms]
 
 
 def announce(header: pb.Call | pb.Answer, payload: bytes) -> None:

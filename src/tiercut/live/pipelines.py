@@ -1,0 +1,115 @@
+"""Running many frames through a pipeline, and measuring its task graph."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tiercut.errors import InputError, WorkerError
+from tiercut.graphs.graph import TaskGraph
+from tiercut.live.running import check_pace, paced
+from tiercut.live.testbed import Testbed
+from tiercut.pipeline.pipeline import Pipeline
+from tiercut.pipeline.record import PipelineRecord
+from tiercut.pipeline.session import PipelineSession
+from tiercut.pipeline.tasks import Values
+from tiercut.profiles.log import Log
+from tiercut.profiles.record import FrameRecord
+from tiercut.profiles.summary import Tally, count
+
+MAX_SAMPLES = 3
+KEPT_RECORDS = 100
+
+_TYPES = {int: int, float: float, bool: bool, "reason_code": int, "on_edge": object}
+_COLUMNS = {
+    name: kind
+    for name, annotation in PipelineRecord.__annotations__.items()
+    if (kind := _TYPES.get(name) or _TYPES.get(annotation))
+}
+_TALLIED = ("frame", "time_s", "latency_ms", "device_j", "missed", "rescued")
+
+
+class PipelineRun(NamedTuple):
+    summary: dict[str, Any]
+    log: Log  # on the testbed, with the link's true rate
+    latest: list[PipelineRecord]  # the last frames, with their plans and steps
+
+
+def run_pipeline(
+    pipeline: Pipeline,
+    feeds: Sequence[Values],
+    edge: Testbed | str,
+    *,
+    frames: int | None = None,
+    fps: float | None = None,
+    on_edge: Sequence[str] | None = None,
+    on_frame: Callable[[PipelineRecord, dict[str, Any]], object] | None = None,
+    **session_options: Any,
+) -> PipelineRun:
+    """As `tiercut.run`. A switch is a frame whose placement is not that of the one before."""
+    frames = check_pace(len(feeds) if frames is None else frames, fps)
+    testbed = edge if isinstance(edge, Testbed) else None
+    log = np.zeros(frames, [*_COLUMNS.items(), *[("edge_link_mbps", float)] * bool(testbed)])
+    tally, latest = Tally.empty(), deque[PipelineRecord](maxlen=KEPT_RECORDS)
+    with _session(pipeline, feeds, edge, session_options) as session:
+        began_s = time.monotonic()
+        for number, feed, rates_mbps in paced(feeds, frames, fps, testbed):
+            outputs = session.run(None, feed, on_edge=on_edge)
+            record = session.last
+            assert record is not None
+            latest.append(record)
+            log[number] = (*_row(record), *rates_mbps[:1])
+            count(tally, _as_frame_record(record))
+            if on_frame:
+                on_frame(record, dict(zip(session.outputs, outputs, strict=True)))
+        summary = tally.summary(time.monotonic() - began_s) | _own_summary(log)
+    return PipelineRun(summary | {"emulated": testbed is not None}, log, list(latest))
+
+
+def measure_graph(
+    pipeline: Pipeline, feeds: Sequence[Values], edge: Testbed | str, **session_options: Any
+) -> TaskGraph:
+    """Time each task on both sides, and the link between them."""
+    with _session(pipeline, feeds, edge, {"planner": "local", **session_options}) as session:
+        if (graph := session.graph) is None:
+            address = edge.edge if isinstance(edge, Testbed) else edge
+            raise WorkerError(
+                f"The pipeline cannot be measured on the edge at {address}; the warning says why."
+            )
+        return graph
+
+
+def _session(
+    pipeline: Pipeline, feeds: Sequence[Values], edge: Testbed | str, options: dict[str, Any]
+) -> PipelineSession:
+    if not len(feeds):
+        raise InputError("There are no feeds to run.")
+    if isinstance(edge, Testbed):
+        edge.hold()
+        options, edge = {"slowdown": edge.slowdown.device, **options}, edge.edge
+    samples = [feeds[k] for k in range(0, len(feeds), math.ceil(len(feeds) / MAX_SAMPLES))]
+    return pipeline.session(edge, **{"samples": samples, **options})
+
+
+def _row(record: PipelineRecord) -> list[Any]:
+    return [
+        ";".join(sorted(record.on_edge)) if name == "on_edge" else getattr(record, name) for name in _COLUMNS
+    ]
+
+
+def _as_frame_record(record: PipelineRecord) -> FrameRecord:
+    return FrameRecord(
+        action=0, device_cut=0, edge_cut=0, **{name: getattr(record, name) for name in _TALLIED}
+    )
+
+
+def _own_summary(log: Log) -> dict[str, Any]:
+    planned = log[~np.isnan(log["planned_ms"])]
+    return {
+        "switches": int((log["on_edge"][1:] != log["on_edge"][:-1]).sum()),
+        "planned_ms_p50": float(np.median(planned["planned_ms"])) if len(planned) else math.nan,
+        "profit": float(planned["profit"].mean()) if len(planned) else math.nan,
+    }

@@ -1,0 +1,100 @@
+"""`Pipeline`: an application of several steps, wired by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from tiercut.errors import InputError
+from tiercut.files.disk import PathLike
+from tiercut.pipeline.definition import Definition
+from tiercut.pipeline.tasks import Pin, Task, Values, function_task, model_task
+
+if TYPE_CHECKING:
+    from tiercut.pipeline.session import PipelineSession
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+MAX_TASKS = 1000
+
+
+class Pipeline:
+    """Each parameter of a task names an input or another task. Tasks may be added in any order."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[str, Task] = {}
+        self._definition: Definition | None = None
+
+    @overload
+    def task(
+        self,
+        function: Function,
+        *,
+        pin: Pin = None,
+        name: str | None = None,
+        inputs: Mapping[str, str] | None = None,
+    ) -> Function: ...
+
+    @overload
+    def task(
+        self, *, pin: Pin = None, name: str | None = None, inputs: Mapping[str, str] | None = None
+    ) -> Callable[[Function], Function]: ...
+
+    def task(
+        self,
+        function: Any = None,
+        *,
+        pin: Pin = None,
+        name: str | None = None,
+        inputs: Mapping[str, str] | None = None,
+    ) -> Any:
+        """Add a function, and return it as it is. Unless it is pinned, it must be safe to run twice.
+
+        `name` replaces the function's own, and `inputs` lets a parameter read another name than its own.
+        """
+        if function is None:
+            return lambda function: self.task(function, pin=pin, name=name, inputs=inputs)
+        self._add(function_task(function, name, inputs, pin))
+        return function
+
+    def model(
+        self,
+        name: str,
+        path: PathLike,
+        inputs: str | Mapping[str, str] | None = None,
+        *,
+        output: str | None = None,
+        pin: Pin = None,
+    ) -> None:
+        """Add an ONNX model. `inputs` is what its one input reads, or a dict of that for each input.
+
+        Its result is its only output or the one named by `output`, and otherwise a dict of them all.
+        """
+        self._add(model_task(name, path, inputs, output, pin))
+
+    def session(
+        self,
+        edge: str | None = None,
+        *,
+        keys: PathLike | None = None,
+        deadline_ms: float | None = None,
+        samples: Sequence[Values] | None = None,
+        **options: Any,
+    ) -> "PipelineSession":
+        """See `PipelineSession` for the other options."""
+        from tiercut.pipeline.session import PipelineSession
+
+        return PipelineSession(
+            self.definition, edge, keys=keys, deadline_ms=deadline_ms, samples=samples, **options
+        )
+
+    @property
+    def definition(self) -> Definition:
+        """The tasks so far. A session or worker keeps the definition that it began with."""
+        self._definition = self._definition or Definition(self._tasks)
+        return self._definition
+
+    def _add(self, task: Task) -> None:
+        if task.name in self._tasks:
+            raise InputError(f"There is already a task {task.name!r}. Give this one another `name`.")
+        if len(self._tasks) >= MAX_TASKS:
+            raise InputError(f"Task {task.name!r} is above the limit of {MAX_TASKS:,} tasks in a pipeline.")
+        self._tasks[task.name], self._definition = task, None

@@ -1,0 +1,167 @@
+"""Says where each frame's tasks run, and sees to the measurements that it lacks for that."""
+
+import logging
+import math
+import threading
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from tiercut.errors import TiercutError
+from tiercut.pipeline.definition import Request
+from tiercut.pipeline.edge import Edge, warm_up
+from tiercut.pipeline.frame import Device, Frame, Placement, edge_needed
+from tiercut.pipeline.measuring import WARM_READINGS, is_measured, rerun, time_edge
+from tiercut.pipeline.settings import Settings
+from tiercut.pipeline.tasks import Values
+from tiercut.pipeline.values import copy_of
+from tiercut.profiles.record import REASON_TEXTS, Reason
+from tiercut.transport.stopwatch import now_ms
+
+if TYPE_CHECKING:
+    from tiercut.graphs.graph import TaskGraph
+    from tiercut.graphs.problem import Plan
+    from tiercut.pipeline.planning import Planning
+
+log = logging.getLogger("tiercut")
+
+CONTACT_S = 10.0
+UNMEASURED_PATIENCE_MS = 10_000
+OVERRUN = 1.5  # a frame may take this many times its plan before it is taken back
+RESTS_MS = (0, 1000, 2000, 4000, 8000, 16_000, 30_000)  # after so many failures in a row
+_EDGE_FAILED = (Reason.TAKEN_BACK, Reason.BUSY, Reason.FAILED, Reason.CANNOT_SEND)  # the hop says the rest
+
+
+class Choice(NamedTuple):
+    placement: Placement
+    plan: "Plan | None" = None
+    reason: Reason = Reason.CHOSEN  # if nothing leaves the device
+
+
+class Placer:
+    def __init__(self, device: Device, edge: Edge, settings: Settings) -> None:
+        self._device, self._edge, self._settings = device, edge, settings
+        self._planning: Planning | None = None
+        self._measuring: threading.Thread | None = None
+        self._failures, self._rests_until_ms = 0, 0.0
+        self._said: set[object] = set()
+
+    def reach(self) -> None:
+        """For a frame that has to use the edge. A refusal raises."""
+        if self._edge.is_ours:
+            self._edge.hop.first_contact(CONTACT_S)
+        warm_up()
+
+    def choose(self, request: Request, forced: Collection[str] | None, frame: Frame) -> Choice:
+        edge, pinned = self._edge, self._device.definition.pinned(request.tasks, "edge")
+        if pinned and not edge.is_up:
+            raise edge_needed(pinned[0], REASON_TEXTS[edge.hop.why_down])
+        if not edge.is_up or self._planning is None or not is_measured(self._device, request):
+            return self._unplanned(request, forced, pinned)
+        frame.ledger.note_probes(edge.refresh(self._all_local_ms(request)))
+        if forced is None and now_ms() < self._rests_until_ms:
+            forced = ()
+        with self._device.timings.lock:
+            plan = (
+                self._planning.current(request) if forced is None else self._planning.priced(request, forced)
+            )
+        patience_ms = math.inf if pinned else self._patience_ms(plan)
+        return Choice(
+            Placement(plan.order, set(plan.on_edge), patience_ms, forced is None and not pinned), plan
+        )
+
+    def learn(self, request: Request, choice: Choice, frame: Frame) -> None:
+        frame.ledger.teach(self._device.timings)
+        if frame.failure in _EDGE_FAILED:
+            cause = REASON_TEXTS[frame.failure] + (f" ({frame.trouble.rstrip('.')})" if frame.trouble else "")
+            self._fail(frame.failure, f"The device had to finish a frame: {cause}.")
+        elif choice.placement.on_edge and frame.failure is None:
+            self._failures = 0
+        if choice.reason == Reason.PROFILING and frame.failure is None:
+            self._measure_later(request, frame.values)
+
+    def measure(self, samples: Sequence[tuple[Request, Values]]) -> None:
+        """Run each sample as a frame, and its unpinned tasks again on both sides."""
+        self.reach()
+        rounds = WARM_READINGS + (len(samples) == 1)
+        for request, feed in samples:
+            pinned = self._device.definition.pinned(request.tasks, "edge")
+            if pinned and not self._edge.is_up:
+                return
+            frame = Frame(self._device, feed)
+            frame.check(request.inputs)
+            frame.run(Placement(request.tasks, pinned), request.outputs)
+            frame.ledger.teach(self._device.timings)
+            for _ in range(rounds - 1):
+                rerun(self._device, request, frame.values, on_edge=False)
+            self._measure_edge(request, frame.values, rounds)
+
+    def graph(self, request: Request) -> "TaskGraph | None":
+        with self._device.timings.lock:
+            is_known = self._planning and is_measured(self._device, request)
+            return self._planning.graph(request, with_packing=False) if self._planning and is_known else None
+
+    def close(self) -> None:
+        self._edge.close()
+        if self._edge.is_ours and self._measuring and self._measuring is not threading.current_thread():
+            self._measuring.join()  # native code that outlived the interpreter would crash it
+
+    def _unplanned(self, request: Request, forced: Collection[str] | None, pinned: list[str]) -> Choice:
+        deadline_ms = self._settings.deadline_ms
+        patience_ms = (
+            math.inf if pinned else UNMEASURED_PATIENCE_MS if deadline_ms == math.inf else deadline_ms
+        )
+        placement = Placement(request.tasks, {*pinned, *(forced or ())}, patience_ms)
+        if forced is not None:
+            return Choice(placement)
+        return Choice(placement, None, self._edge.hop.why_down if self._edge.is_down else Reason.PROFILING)
+
+    def _all_local_ms(self, request: Request) -> float:
+        with self._device.timings.lock:
+            return sum(self._device.timings.device_ms[name].typical for name in request.tasks)
+
+    def _patience_ms(self, plan: "Plan") -> float:
+        from tiercut.profiles.price import patience_ms
+
+        return max(
+            patience_ms(self._settings.deadline_ms, 1e3 * plan.local_time_s), OVERRUN * 1e3 * plan.time_s
+        )
+
+    def _measure_later(self, request: Request, values: Values) -> None:
+        with self._device.timings.lock:
+            is_busy = self._measuring is not None and self._measuring.is_alive()
+            if is_busy or now_ms() < self._rests_until_ms or not self._edge.is_up:
+                return
+            if self._planning and is_measured(self._device, request):
+                return
+            # Copies, since a camera writes its next frame into the same buffer.
+            copies = {name: copy_of(value) for name, value in values.items()}
+            self._measuring = threading.Thread(
+                target=self._measure_quietly, args=(request, copies), name="tiercut-measure", daemon=True
+            )
+            self._measuring.start()
+
+    def _measure_quietly(self, request: Request, values: Values) -> None:
+        try:
+            self._measure_edge(request, values, WARM_READINGS)
+        except TiercutError as error:
+            self._fail("measuring", f"The edge cannot be measured, so tasks stay here: {error}")
+
+    def _measure_edge(self, request: Request, values: Values, rounds: int) -> None:
+        if not self._edge.is_up:
+            return
+        if trouble := time_edge(self._device, request, values, rounds):
+            if self._edge.is_up:
+                self._fail("measuring", f"The edge cannot be measured, so tasks stay here: {trouble}.")
+            return
+        from tiercut.pipeline.planning import Planning
+
+        planning = self._planning or Planning(self._device, self._settings)
+        planning.warm_up(request)
+        self._planning = planning
+
+    def _fail(self, kind: object, message: str) -> None:
+        self._rests_until_ms = now_ms() + RESTS_MS[min(self._failures, len(RESTS_MS) - 1)]
+        self._failures += 1
+        if kind not in self._said:
+            self._said.add(kind)
+            log.warning("%s This is said only once.", message)

@@ -1,0 +1,141 @@
+"""Measurements as a task graph, and a plan that is made anew when they have drifted."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiercut.graphs.graph import TaskGraph
+from tiercut.graphs.parts import Edge, System, Task
+from tiercut.graphs.problem import Plan, Problem
+from tiercut.pipeline.definition import Request
+from tiercut.pipeline.frame import Device
+from tiercut.pipeline.settings import Settings
+from tiercut.planners.exact.planner import Exact
+from tiercut.planners.registry import make_planner, plan
+from tiercut.transport.stopwatch import now_ms
+
+DRIFT = 0.1  # of a task's or a transfer's time
+NEGLIGIBLE = 0.005  # of the frame's time
+MIN_GAIN = 0.005  # in profit, for which a placement is changed
+PLANNING_SHARE = 0.05  # of all time, at most
+MAX_REST_MS = 1000
+TIME_LIMIT_S = 0.02
+MAX_PLANS = 64
+MIN_WORK_S = 1e-9
+
+READING = "Measured: work is seconds on each side, and sizes are those on the wire."
+
+
+class _Made(NamedTuple):
+    plan: Plan
+    times_ms: NDArray[np.float64]
+    rests_until_ms: float
+
+
+class Planning:
+    """One plan for each set of outputs in use. Call it under the timings' lock."""
+
+    def __init__(self, device: Device, settings: Settings) -> None:
+        assert device.edge is not None
+        self._definition, self._timings, self._edge = device.definition, device.timings, device.edge
+        self._settings = settings
+        self._planner = Exact(TIME_LIMIT_S) if settings.planner == "exact" else make_planner(settings.planner)
+        self._made: dict[Request, _Made] = {}
+
+    def current(self, request: Request) -> Plan:
+        self._timings.forget_old_load()
+        made, began_ms = self._made.get(request), now_ms()
+        if made and (began_ms < made.rests_until_ms or not self._has_drifted(request, made)):
+            return made.plan
+        found = self._plan(self.graph(request), made.plan if made else None)
+        rest_ms = min((now_ms() - began_ms) / PLANNING_SHARE, MAX_REST_MS)
+        if len(self._made) >= MAX_PLANS:
+            self._made.clear()
+        self._made[request] = _Made(found, self._times_ms(request), now_ms() + rest_ms)
+        return found
+
+    def warm_up(self, request: Request) -> None:
+        """Load or compile the planner. This takes the lock itself, and briefly, so that no frame waits."""
+        with self._timings.lock:
+            graph = self.graph(request)
+        self._plan(graph, None)
+
+    def priced(self, request: Request, on_edge: Collection[str]) -> Plan:
+        return self.current(request).problem.price(on_edge)
+
+    def graph(self, request: Request, with_packing: bool = True) -> TaskGraph:
+        """A graph has no term for packing. Added to the sizes, it makes them hold at one rate only."""
+        edge, watts = self._edge, self._settings.watts
+        sizes = self._sizes(request, edge.uplink_mbps if with_packing else 0)
+        system = System(
+            device_rate=1,
+            edge_rate=1,
+            uplink_mbps=edge.uplink_mbps,
+            downlink_mbps=edge.downlink_mbps,
+            rtt_ms=edge.hop.link.rtt_ms,
+            device_watts=watts.device,
+            upload_watts=watts.upload,
+            download_watts=watts.download,
+            alpha=self._settings.alpha,
+        )
+        edges = [
+            Edge(parent=source, child=name, item=source, bytes=sizes[source])
+            for name in request.tasks
+            for source in self._definition.tasks[name].reads
+            if source in self._definition.tasks
+        ]
+        tasks = [self._task(name, request, sizes) for name in request.tasks]
+        return TaskGraph(reading=READING, system=system, tasks=tasks, edges=edges)
+
+    def _task(self, name: str, request: Request, sizes: dict[str, float]) -> Task:
+        task = self._definition.tasks[name]
+        device_ms, edge_ms = self._run_ms(name)
+        return Task(
+            id=name,
+            work=max(device_ms / 1e3, MIN_WORK_S),
+            edge_work=edge_ms / 1e3,
+            pin=task.pin,
+            input_bytes=sum(sizes.get(source, 0) for source in task.reads),
+            output_bytes=round(self._timings.link_bytes(name, 0)),
+            inputs={source: sizes[source] for source in task.reads if source in request.inputs},
+            outputs={name: sizes[name]} if name in request.outputs else {},
+        )
+
+    def _plan(self, graph: TaskGraph, before: Plan | None) -> Plan:
+        found = plan(graph, self._planner)
+        if found.time_s > self._deadline_s:
+            quickest = plan(graph.with_system(alpha=1), self._planner)
+            quickest = Problem(graph, order=quickest.order).price(quickest.on_edge)
+            return min(found, quickest, key=lambda each: each.time_s)
+        if before and (kept := found.problem.price(before.on_edge)).time_s <= self._deadline_s:
+            return (
+                replace(kept, planner=found.planner) if 0 < found.profit - kept.profit < MIN_GAIN else found
+            )
+        return found
+
+    @property
+    def _deadline_s(self) -> float:
+        return self._settings.deadline_ms / 1e3
+
+    def _run_ms(self, name: str) -> tuple[float, float]:
+        """A pinned task is known on one side only, and is given that time on both."""
+        device, edge = self._timings.device_ms[name], self._timings.edge_ms[name]
+        return (device or edge).typical, (edge or device).typical
+
+    def _sizes(self, request: Request, mbps: float) -> dict[str, float]:
+        names = (*request.inputs, *request.tasks)
+        return {name: round(self._timings.link_bytes(name, mbps)) for name in names}
+
+    def _times_ms(self, request: Request) -> NDArray[np.float64]:
+        rates = 125 * np.array([self._edge.uplink_mbps, self._edge.downlink_mbps])
+        moves_ms = np.array(list(self._sizes(request, self._edge.uplink_mbps).values()))[:, None] / rates
+        return np.append(np.vstack([moves_ms, *map(self._run_ms, request.tasks)]), self._edge.hop.link.rtt_ms)
+
+    def _has_drifted(self, request: Request, made: _Made) -> bool:
+        change_ms = np.abs(self._times_ms(request) - made.times_ms)
+        return bool(
+            (change_ms > np.maximum(DRIFT * made.times_ms, NEGLIGIBLE * 1e3 * made.plan.time_s)).any()
+        )

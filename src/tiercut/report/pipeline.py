@@ -1,0 +1,100 @@
+"""The page of a pipeline's live run."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import plotly.graph_objects as go
+
+from tiercut.files.disk import PathLike
+from tiercut.live.pipelines import PipelineRun
+from tiercut.pipeline.record import PipelineRecord
+from tiercut.profiles.log import Log
+from tiercut.report.frames import MAX_POINTS, add_outcomes, add_rates
+from tiercut.report.gantt import gantt_figure
+from tiercut.report.page import TIER_COLOURS, Page, as_text
+from tiercut.report.summaries import PIPELINE_HEADINGS, cells, number_text
+
+MAX_TASKS_DRAWN = 60
+
+
+def write_pipeline_report(
+    path: PathLike, runs: Mapping[str, PipelineRun], title: str, conditions: str
+) -> None:
+    """`runs` go by planner. `conditions` says what was emulated and what is estimated."""
+    page = Page(title)
+    page.text(conditions)
+    rows = [[planner, *cells(run.summary, PIPELINE_HEADINGS)] for planner, run in runs.items()]
+    page.table(["planner", *PIPELINE_HEADINGS.values()], rows)
+    typical = {planner: record for planner, run in runs.items() if (record := _typical(run))}
+    for planner, record in typical.items():
+        _add_schedules(page, planner, record)
+    logs = {as_text(planner): run.log for planner, run in runs.items()}
+    add_rates(page, logs)
+    for planner, record in typical.items():
+        _add_placements(page, planner, runs[planner].log, record)
+    add_outcomes(page, logs)
+    if typical:
+        _add_tasks(page, next(iter(typical.values())))
+    page.save(path)
+
+
+def _typical(run: PipelineRun) -> PipelineRecord | None:
+    """Of the last frames with their most common placement, the one of median latency."""
+    planned = [record for record in run.latest if record.plan]
+    if not planned:
+        return None
+    ((usual, _),) = Counter(frozenset(record.on_edge) for record in planned).most_common(1)
+    alike = sorted((each for each in planned if usual == {*each.on_edge}), key=lambda each: each.latency_ms)
+    return alike[len(alike) // 2]
+
+
+def _add_schedules(page: Page, planner: str, record: PipelineRecord) -> None:
+    assert record.plan is not None
+    page.heading(f"{planner}: planned and measured")
+    page.text(
+        f"Frame {record.frame}, a median one of the usual placement. A planned transfer includes its packing."
+    )
+    until_s = 1.02 * max(record.planned_ms, record.latency_ms) / 1e3
+    charts = ("Planned", record.plan.steps, record.planned_ms), ("Measured", record.steps, record.latency_ms)
+    for label, steps, total_ms in charts:
+        title = {"text": f"{label}: {number_text('ms', total_ms)} ms", "font_size": 15, "x": 0}
+        page.figure(gantt_figure(steps, until_s).update_layout(title=title), 230)
+
+
+def _add_placements(page: Page, planner: str, log: Log, record: PipelineRecord) -> None:
+    assert record.plan is not None
+    tasks, shown = record.plan.order[:MAX_TASKS_DRAWN], log[:: -(-len(log) // MAX_POINTS)]
+    on_edge = [f";{names};" for names in shown["on_edge"]]
+    device, edge = TIER_COLOURS["device"], TIER_COLOURS["edge"]
+    heatmap = go.Heatmap(
+        x=shown["frame"],
+        z=[[int(f";{task};" in names) for names in on_edge] for task in tasks],
+        zmin=-0.5,
+        zmax=1.5,
+        ygap=2,
+        hoverinfo="x",
+        colorscale=[(0, device), (0.5, device), (0.5, edge), (1, edge)],
+        colorbar={"tickvals": [0, 1], "ticktext": ["device", "edge"], "thickness": 12},
+    )
+    figure = go.Figure(heatmap, layout={"xaxis_title": "frame"})
+    figure.update_yaxes(
+        tickvals=list(range(len(tasks))), ticktext=[*map(as_text, tasks)], autorange="reversed"
+    )
+    page.heading(f"{planner}: where each task was placed")
+    page.figure(figure, 110 + 20 * len(tasks))
+
+
+def _add_tasks(page: Page, record: PipelineRecord) -> None:
+    assert record.plan is not None
+    rows = [
+        [
+            task.id,
+            task.pin or "",
+            "" if task.pin == "edge" else number_text("ms", 1e3 * task.work),
+            "" if task.pin == "device" else number_text("ms", 1e3 * (task.edge_work or 0)),
+            number_text("kB", task.output_bytes / 1e3) if task.output_bytes else "",
+        ]
+        for task in record.plan.problem.graph.tasks
+    ]
+    page.heading("The tasks, as measured")
+    page.table(["task", "pin", "device ms", "edge ms", "result on the wire, kB"], rows)
