@@ -1,7 +1,6 @@
 """The `tiercut` command. Commands import the library inside their bodies, so that `--help` is quick."""
 
 import importlib
-import importlib.util
 import logging
 import sys
 
@@ -29,9 +28,8 @@ app = typer.Typer(
 
 
 def _add(parent: typer.Typer, name: str, module: str, panel: str | None = None) -> None:
-    if importlib.util.find_spec(f"tiercut.cli.{module}"):
-        command = getattr(importlib.import_module(f"tiercut.cli.{module}"), module)
-        parent.command(name, rich_help_panel=panel)(command)
+    command = getattr(importlib.import_module(f"tiercut.cli.{module}"), module)
+    parent.command(name, rich_help_panel=panel)(command)
 
 
 for _panel, _names in COMMANDS.items():
