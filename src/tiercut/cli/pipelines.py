@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiercut.cli import live_options as live
+from tiercut.cli.options import check_outputs
 from tiercut.cli.output import progress_bar, say, show, show_json, show_table
 from tiercut.errors import InputError
 
@@ -55,6 +56,7 @@ def run(command: Callable[..., None], given: Given) -> None:
 
     refuse(command, given, given.keys() - _RUN_TAKES, "is for models; a pipeline is placed by --planner")
     planners, options = given["planners"] or ["exact"], _session_options(given)
+    _check_outputs([given["log"], given["report"]], [given["model"], *(given["inputs"] or ())])
     pipeline, feeds = _load(given["model"], given["inputs"], given)
     frames = check_pace(len(feeds) if given["frames"] is None else given["frames"], given["fps"])
     if given["output"]:
@@ -77,11 +79,16 @@ def measured_graph(paths: list[Path], given: Given) -> "TaskGraph":
     from tiercut.live.pipelines import measure_graph
     from tiercut.live.running import conditions
 
+    _check_outputs([given["report"]], paths)
     pipeline, feeds = _load(paths[0], paths[1:], given)
     with _reach(paths[0], {name: given[name] for name in MEASURING}) as reached, progress_bar("Measuring"):
         graph = measure_graph(pipeline, feeds, reached, **_shared(given))
         say(conditions(reached))
     return graph
+
+
+def _check_outputs(outputs: list[Path | None], paths: list[Path]) -> None:
+    check_outputs(outputs, [str(paths[0]).rpartition(":")[0], *paths[1:]])
 
 
 def _load(spec: Path, inputs: list[Path] | None, given: Given) -> tuple[Any, Any]:

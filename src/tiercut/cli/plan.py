@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from tiercut.cli import model_options, options
+from tiercut.cli import live_options as live
+from tiercut.cli import model_options, options, pipelines
 from tiercut.cli.output import progress_bar, say
 from tiercut.errors import InputError
 
@@ -20,7 +21,11 @@ def _system(help: str) -> Any:
 def plan(
     graphs: Annotated[
         list[Path],
-        Argument(metavar="GRAPH...", help="tiercut's JSON, DOT, WfFormat, DAX, DAGBench, ONNX, or a folder."),
+        Argument(
+            metavar="GRAPH...",
+            help="tiercut's JSON, DOT, WfFormat, DAX, DAGBench, ONNX, or a folder. "
+            "Or app.py:pipeline, followed by inputs to measure it with.",
+        ),
     ],
     planners: Annotated[
         list[str] | None,
@@ -51,6 +56,14 @@ def plan(
         float, Option(help="Bytes in one unit of size in DOT and DAGBench files.")
     ] = 1,
     shapes: model_options.Shapes = None,
+    edge: live.Edge = None,
+    keys: live.Keys = None,
+    plaintext: live.Plaintext = False,
+    slowdown: live.Slowdown = None,
+    normalize: live.Normalize = None,
+    bgr: live.Bgr = False,
+    providers: model_options.Providers = None,
+    threads: model_options.Threads = None,
     alpha: Annotated[float | None, _system("The share of time in the profit; the rest is energy.")] = None,
     device_rate: Annotated[float | None, _system("Work that the device does in a second.")] = None,
     edge_rate: Annotated[
@@ -73,9 +86,15 @@ def plan(
     if time_limit_s is not None and not time_limit_s > 0:
         raise InputError(f"--time-limit-s must be above 0, not {time_limit_s}.")
     system = {name: given[name] for name in System.model_fields if given.get(name) is not None}
-    files, specs = list(dict.fromkeys(graph_files(graphs))), planners or ["exact"]
-    options.check_outputs([report], files)
-    loaded = {str(file): _read(file, size_unit_bytes, shapes, system) for file in files}
+    specs = planners or ["exact"]
+    if pipelines.names_pipeline(graphs[0]):
+        pipelines.refuse(plan, given, ["size_unit_bytes", "shapes"], "is for graph files")
+        loaded = {str(graphs[0]): pipelines.measured_graph(graphs, given).with_system(**system)}
+    else:
+        pipelines.refuse(plan, given, pipelines.MEASURING, "is for measuring a pipeline, app.py:pipeline")
+        files = list(dict.fromkeys(graph_files(graphs)))
+        options.check_outputs([report], files)
+        loaded = {str(file): _read(file, size_unit_bytes, shapes, system) for file in files}
     model: Any = transfers.lower()
     with progress_bar("Planning") as on_progress:
         plans = plan_all(loaded, specs, model, time_limit_s, on_progress)

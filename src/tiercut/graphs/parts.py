@@ -1,6 +1,6 @@
 """The parts of a task graph, as our JSON and Python users write them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, dataclass_transform
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 from pydantic._internal._model_construction import ModelMetaclass
@@ -13,6 +13,7 @@ Amount = Annotated[float, Field(ge=0, le=1e30)]
 Rate = Annotated[float, Field(gt=0, le=1e30), AfterValidator(lambda rate: max(rate, 1e-30))]
 
 
+@dataclass_transform(kw_only_default=True, field_specifiers=(Field,))
 class Checked(ModelMetaclass):
     """Makes a constructor raise tiercut's error rather than pydantic's."""
 

@@ -19,7 +19,6 @@ from tiercut.transport.call import Call
 
 REVIEW_MS = 50
 READING_MS = 100  # an upload that has gone on for this long shows the link's rate, not a hiccup
-GIVE_UP = 1.5  # times what the device would need
 
 
 class Device(NamedTuple):
@@ -36,7 +35,7 @@ class Placement(NamedTuple):
     order: Sequence[str]
     on_edge: Collection[str] = ()
     patience_ms: float = math.inf  # when the frame is taken back
-    is_reviewed: bool = False  # whether it is taken back sooner if the link collapses
+    longest_upload_ms: float = math.inf  # it is taken back sooner once its uploads look to need longer
 
 
 class _GivenUp(Exception):
@@ -138,19 +137,15 @@ class Frame:
         if call is None:
             raise _GivenUp(Reason.LOST, "")
         while not call.wait(min(REVIEW_MS, self._placement.patience_ms - self.ledger.elapsed_ms)):
-            if self.ledger.elapsed_ms >= self._placement.patience_ms or self._is_quicker_here():
+            if self.ledger.elapsed_ms >= self._placement.patience_ms or self._has_collapsed():
                 raise _GivenUp(Reason.TAKEN_BACK, "")
         if not call.answered:
             raise _GivenUp(call.reason, call.message)
         return call
 
-    def _is_quicker_here(self) -> bool:
-        if not self._placement.is_reviewed:
-            return False
-        with self._device.timings.lock:
-            times = [self._device.timings.device_ms[name] for name in self._placement.on_edge]
+    def _has_collapsed(self) -> bool:
         left_ms = self._exchange.upload_left_ms(READING_MS + self._edge.hop.link.rtt_ms)
-        return left_ms > GIVE_UP * sum(each.typical for each in times)
+        return left_ms > self._placement.longest_upload_ms
 
 
 def edge_needed(task: str, cause: str) -> WorkerError:

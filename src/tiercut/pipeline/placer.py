@@ -57,17 +57,18 @@ class Placer:
             raise edge_needed(pinned[0], REASON_TEXTS[edge.hop.why_down])
         if not edge.is_up or self._planning is None or not is_measured(self._device, request):
             return self._unplanned(request, forced, pinned)
-        frame.ledger.note_probes(edge.refresh(self._all_local_ms(request)))
-        if forced is None and now_ms() < self._rests_until_ms:
-            forced = ()
+        if forced is None:
+            frame.ledger.note_probes(edge.refresh(self._all_local_ms(request)))
+            forced = () if now_ms() < self._rests_until_ms else None
         with self._device.timings.lock:
             plan = (
                 self._planning.current(request) if forced is None else self._planning.priced(request, forced)
             )
-        patience_ms = math.inf if pinned else self._patience_ms(plan)
-        return Choice(
-            Placement(plan.order, set(plan.on_edge), patience_ms, forced is None and not pinned), plan
-        )
+        placement = Placement(plan.order, set(plan.on_edge))
+        if not pinned:  # else the device could not finish the frame
+            longest_ms = _longest_upload_ms(plan) if forced is None else math.inf
+            placement = placement._replace(patience_ms=self._patience_ms(plan), longest_upload_ms=longest_ms)
+        return Choice(placement, plan)
 
     def learn(self, request: Request, choice: Choice, frame: Frame) -> None:
         frame.ledger.teach(self._device.timings)
@@ -165,3 +166,13 @@ class Placer:
         if kind not in self._said:
             self._said.add(kind)
             log.warning("%s This is said only once.", message)
+
+
+def _longest_upload_ms(plan: "Plan") -> float:
+    """Beyond this, an upload loses clearly more profit than running the edge's tasks on the device would."""
+    costs = plan.problem.costs
+    computing, sending = (
+        costs.time_weight + costs.energy_weight * watts for watts in (costs.device_watts, costs.upload_watts)
+    )
+    redo_s = float(costs.run_s[plan.sides == 1, 0].sum())
+    return OVERRUN * 1e3 * max(redo_s * computing / sending, plan.time_s) if sending else math.inf
