@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint bench proto
 
-demo: .venv/demo.installed
+demo: .venv/demo.installed .venv/kernels.current
 	$(BIN)/tiercut demo
 
 test: lint
@@ -22,8 +22,13 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-bench: .venv/dev.installed
+bench: .venv/dev.installed .venv/kernels.current
 	$(BIN)/python -m benchmarks
 
 proto: .venv/dev.installed
 	$(BIN)/python -m grpc_tools.protoc -Isrc --python_out=src --pyi_out=src src/tiercut/transport/tiercut.proto
+
+# Numba's cache misses a change to a function in another file.
+.venv/kernels.current: $(shell find src -name '*.py') | $(BIN)/python
+	find src -name '*.nb[ic]' -delete
+	touch $@

@@ -1,5 +1,7 @@
 import hashlib
 import os
+import shutil
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +60,14 @@ def resnet(need, private_cache):
         return resnet18()
     except TiercutError as error:
         return need(None, f"ResNet-18 from the hub: {error}")
+
+
+@pytest.fixture
+def check_page(need):
+    """Open a report in a real browser, and return its text."""
+    from tests.browser import check
+
+    return partial(check, need(shutil.which("chromium"), "chromium on the PATH"))
 
 
 class Finished(NamedTuple):

@@ -35,7 +35,7 @@ def edge(case):
     assert worker.returncode == 0
 
 
-def test_run_on_the_testbed_writes_what_is_asked(cli, case, tmp_path):
+def test_run_on_the_testbed_writes_what_is_asked(cli, case, tmp_path, check_page):
     finished = cli(
         *("run", case.path, case.path.with_suffix(".npz"), "--frames", 6, "--fps", 30, "--json"),
         *("--policy", "fixed:1,2", "--policy", "local", "--edge-link", "50Mbps", "--deadline-ms", 5000),
@@ -50,7 +50,7 @@ def test_run_on_the_testbed_writes_what_is_asked(cli, case, tmp_path):
     assert [row["policy"] for row in rows] == ["fixed:1,2"] * 6 + ["local"] * 6
     assert {row["edge_link_mbps"] for row in rows} == {"50.0"}
     assert fixed["device_j"] == pytest.approx(np.mean([float(row["device_j"]) for row in rows[:6]]))
-    assert "The model&#39;s cuts" in (tmp_path / "run.html").read_text()
+    assert "The model's cuts" in check_page(tmp_path / "run.html")
     with np.load(tmp_path / "out/frame-000005.npz") as saved:
         models.assert_same(
             [saved["logits"]], onnxruntime.InferenceSession(case.path).run(None, case.feeds[0])
