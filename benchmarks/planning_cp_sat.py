@@ -36,6 +36,8 @@ def build(problem):
     model.add(makespan >= before[0])
     model.add(makespan >= before[3])
     model.minimize(makespan + problem["energy_weight"] / problem["time_weight"] * energy)
+    for offloaded in on_edge:
+        model.add_hint(offloaded, True)  # the plan that `exact` starts from
     return model, on_edge
 
 
@@ -43,6 +45,7 @@ def solve(problem, time_limit_s):
     model, on_edge = build(problem)
     solver = cp_model.CpSolver()
     solver.parameters.num_workers = 1
+    solver.parameters.linearization_level = 2  # about twice as fast as the default where it proves
     solver.parameters.max_time_in_seconds = time_limit_s
     started = time.perf_counter()
     status = solver.solve(model)

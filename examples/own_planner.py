@@ -12,7 +12,7 @@ class HillClimb:
     def __init__(self, rounds: int = 3) -> None:
         self.rounds = rounds
 
-    def plan(self, problem: "tiercut.Problem") -> "tiercut.Plan":
+    def plan(self, problem: tiercut.Problem) -> tiercut.Plan:
         best = problem.price(problem.order)
         for _ in range(self.rounds):
             for task in problem.order:

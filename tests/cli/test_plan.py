@@ -51,15 +51,13 @@ def test_generated_sets_get_means_with_intervals(cli, tmp_path):
     )
 
 
-def test_the_report_keeps_names_as_text(cli, tmp_path):
+def test_the_report_keeps_names_as_text(cli, check_page, tmp_path):
     name = "</script><b>x"
     (tmp_path / "g.json").write_text(json.dumps({"tasks": [{"id": name, "work": 1}]}))
     assert cli("plan", tmp_path / "g.json", "--report", tmp_path / "r.html").status == 0
-    page = (tmp_path / "r.html").read_text()
-    assert name not in page
+    text = check_page(tmp_path / "r.html")
     assert all(
-        part in page
-        for part in ("Where exact runs each task", "The schedule of exact", "Time against energy")
+        part in text for part in (name, "Where exact runs each task", "schedule", "Time against energy")
     )
 
 

@@ -10,10 +10,10 @@ from tiercut.graphs.problem import Problem
 from tiercut.graphs.reading import graph_files, read_graph
 
 DAX = """<adag>
-  <job id="a" runtime="8"><uses file="in" link="input" size="1000"/><uses file="mid" link="output" size="200"/>
-    <uses file="log" link="output" size="30"/></job>
-  <job id="b" runtime="16"><uses file="in" link="input" size="1000"/><uses file="mid" link="input" size="200"/>
-    <uses file="out" link="output" size="4"/></job>
+  <job id="a" runtime="8"><uses file="in" link="input" size="1000"/>
+    <uses file="mid" link="output" size="200"/><uses file="log" link="output" size="30"/></job>
+  <job id="b" runtime="16"><uses file="in" link="input" size="1000"/>
+    <uses file="mid" link="input" size="200"/><uses file="out" link="output" size="4"/></job>
   <job id="c" runtime="0"/>
   <child ref="b"><parent ref="a"/></child><child ref="c"><parent ref="b"/></child>
 </adag>"""
@@ -94,7 +94,8 @@ def test_the_two_dialects_of_dot(read):
 
 
 def test_dot_as_people_write_it(read):
-    text = '\ufeffDiGraph {\r\n node [Size=3]; "a b":p -> {c d} -> e // note\r\n subgraph s { e [size=1, pin=edge] } }'
+    text = '\ufeffDiGraph {\r\n node [Size=3]; "a b":p -> {c d} -> e // note\r\n'
+    text += " subgraph s { e [size=1, pin=edge] } }"
     graph = read(text)
     assert {t.id: (t.work, t.pin) for t in graph.tasks} == {
         "a b": (3, None), "c": (3, None), "d": (3, None), "e": (1, "edge"),

@@ -43,7 +43,7 @@ def _show_graph(name: str, plans: Sequence[Plan], steps: bool) -> None:
     show(f"\n{plan_tables.describe_gain(plans[0])}\nOn the edge: {_listed(plans[0].on_edge)}")
     for plan in plans:
         if plan.bound is not None:
-            show((f"{plan.planner}. " if plans[1:] else "") + plan_tables.describe_bound(plan))
+            show(plan_tables.describe_bound(plan))
     for plan in plans if steps else []:
         show_table(*plan_tables.steps_table(plan), title=f"\nThe steps of {plan.planner}")
 

@@ -71,6 +71,8 @@ def costs_along(graph: TaskGraph, order: Ints, transfers: Transfers) -> Costs:
     run_s, up_s, down_s = task_seconds(graph)
     position, local_s = positions_in(order), float(run_s[:, DEVICE].sum())
     cells = 2 * (len(structure.items.maker) if crossing else len(order))
+    child_start, children = group_by(position[structure.parent], position[structure.child], len(order))
+    items = _items_along(graph, order) if crossing else _no_items(len(order))
     return Costs(
         crossing,
         order,
@@ -78,8 +80,9 @@ def costs_along(graph: TaskGraph, order: Ints, transfers: Transfers) -> Costs:
         run_s[order],
         up_s[order],
         down_s[order],
-        *group_by(position[structure.parent], position[structure.child], len(order)),
-        *(_items_along(graph, order) if crossing else _no_items(len(order))),
+        child_start,
+        children,
+        *items,
         cell=np.arange(FIRST_CELL, FIRST_CELL + cells).reshape(-1, 2),
         delay_s=system.rtt_ms / 2000,
         device_watts=float(system.device_watts),

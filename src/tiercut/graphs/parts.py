@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Literal, dataclass_transform
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
-from pydantic._internal._model_construction import ModelMetaclass
 
 from tiercut.errors import InputError
 from tiercut.files.stored import Part, describe
@@ -14,7 +13,7 @@ Rate = Annotated[float, Field(gt=0, le=1e30), AfterValidator(lambda rate: max(ra
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(Field,))
-class Checked(ModelMetaclass):
+class Checked(type(Part)):  # type: ignore[misc]
     """Makes a constructor raise tiercut's error rather than pydantic's."""
 
     def __call__(cls, *args: Any, **fields: Any) -> Any:

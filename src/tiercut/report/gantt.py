@@ -40,7 +40,7 @@ def _bars(resource: str, steps: list[Step]) -> go.Bar:
         hovertemplate="%{text}<br>%{base:.4g} to %{customdata:.4g} s<extra></extra>",
         marker={
             "color": COLOURS[resource],
-            "line": {"color": "white", "width": int(len(steps) <= MAX_OUTLINED_BARS)},
+            "line": {"color": "white", "width": 0.5 * (len(steps) <= MAX_OUTLINED_BARS)},
         },
     )
 

@@ -1,6 +1,7 @@
 """The page of `tiercut plan`."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import plotly.graph_objects as go
 
@@ -9,7 +10,7 @@ from tiercut.graphs.problem import Plan
 from tiercut.planners.comparison import Means, plan_means
 from tiercut.report import plan_tables, task_graph
 from tiercut.report.gantt import gantt_figure
-from tiercut.report.page import PALETTE, Page, as_text
+from tiercut.report.page import PALETTE, TIER_COLOURS, Page, as_text
 
 MAX_GANTT_CHARTS = 4
 
@@ -19,7 +20,7 @@ def save_plan_report(
 ) -> None:
     """`plans` has, by graph name, one plan of each planner. The first graph is shown in detail."""
     name, first = next(iter(plans.items()))
-    page = Page(f"Plans for {len(plans):,} task graphs" if len(plans) > 1 else f"Plan for {name}")
+    page = Page(f"Plans for {len(plans):,} task graphs" if len(plans) > 1 else f"Plan for {Path(name).name}")
     if len(plans) > 1:
         _add_means(page, [plan_means(column) for column in zip(*plans.values(), strict=True)])
         page.heading(f"The first graph, {name}")
@@ -44,7 +45,7 @@ def _add_summary(page: Page, plans: Sequence[Plan]) -> None:
     page.table(*plan_tables.plans_table(plans))
     for plan in plans:
         if plan.bound is not None:
-            page.text(f"{plan.planner}. {plan_tables.describe_bound(plan)}")
+            page.text(plan_tables.describe_bound(plan))
     if len(plans) > 1:
         page.figure(_profit_bars([plan_means([plan]) for plan in plans]), 110 + 32 * len(plans))
 
@@ -69,32 +70,36 @@ def _add_trade_off(page: Page, by_alpha: Mapping[float, Plan]) -> None:
     some = next(iter(by_alpha.values()))
     page.heading("Time against energy")
     page.text(
-        f"The plans of {some.planner} from alpha 0, where only energy counts, to 1, where only time does."
+        f"The plans of {some.planner} from alpha 0, where only energy counts, to 1, where only time does. "
+        "The rank order depends on alpha too, so the curve can double back."
     )
-    alphas: dict[tuple[float, float], list[float]] = {}
-    for alpha, plan in by_alpha.items():
-        alphas.setdefault((float(f"{plan.time_s:.9g}"), float(f"{plan.energy_j:.9g}")), []).append(alpha)
-    labels = [f"{same[0]:g} to {same[-1]:g}" if same[1:] else f"{same[0]:g}" for same in alphas.values()]
-    time_s, energy_j = zip(*alphas, strict=True)
     figure = go.Figure(layout={"xaxis_title": "Time (s)", "yaxis_title": "Device energy (J)"})
     figure.add_scatter(
-        x=time_s,
-        y=energy_j,
-        text=labels,
-        name="plans, by alpha",
-        mode="lines+markers+text",
-        textposition="top right",
+        x=[plan.time_s for plan in by_alpha.values()],
+        y=[plan.energy_j for plan in by_alpha.values()],
+        name="plans",
+        line_color="#cccccc",
+        marker={
+            "color": list(by_alpha),
+            "colorscale": "Cividis",
+            "colorbar": {"title": "Alpha", "thickness": 10},
+        },
+        hovertemplate="alpha %{marker.color}: %{x:.4g} s, %{y:.4g} J<extra></extra>",
     )
-    figure.add_scatter(
-        x=[some.local_time_s], y=[some.local_energy_j], name="all on the device", mode="markers"
-    )
-    page.figure(figure.update_traces(marker_size=9, cliponaxis=False).update_yaxes(rangemode="tozero"))
+    local = {"color": TIER_COLOURS["device"], "symbol": "x"}
+    figure.add_scatter(x=[some.local_time_s], y=[some.local_energy_j], name="all on the device", marker=local)
+    page.figure(figure.update_traces(marker_size=11, mode="lines+markers").update_yaxes(rangemode="tozero"))
 
 
 def _profit_bars(all_means: list[Means]) -> go.Figure:
     profits = [means.profit for means in all_means]
     errors = {"array": [p.high - p.mean for p in profits], "arrayminus": [p.mean - p.low for p in profits]}
-    bars = go.Bar(x=[p.mean for p in profits], orientation="h", error_x=errors, marker_color=PALETTE[0])
+    bars = go.Bar(
+        x=[p.mean for p in profits],
+        orientation="h",
+        error_x=errors | {"visible": all_means[0].graphs > 1},
+        marker_color=PALETTE[0],
+    )
     names = [as_text(means.planner) for means in all_means]
     figure = go.Figure(bars, layout={"xaxis_title": "Profit (0 is all on the device)"})
     return figure.update_yaxes(tickvals=list(range(len(names))), ticktext=names, autorange="reversed")

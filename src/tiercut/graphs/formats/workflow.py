@@ -45,7 +45,9 @@ def _reads(jobs: list[Job], dependencies: set[tuple[str, str]]) -> Iterator[tupl
             known = writers[file]
             own = [known[name] for name in parents[job.id] if name in known] if len(known) > 1 else []
             first = next(iter(known.values()), None)
-            yield from ((job, file, writer) for writer in own or [None if first is job else first])
+            yield from ((job, file, writer) for writer in own)
+            if not own:
+                yield job, file, None if first is job else first
 
 
 def _inputs(reads: list[tuple[Job, str, Job | None]]) -> dict[str, dict[str, float]]:

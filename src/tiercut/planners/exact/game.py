@@ -26,7 +26,7 @@ def solve_game(losses: Floats) -> tuple[Floats, Floats]:
         pivot_row = table[leaving] / table[leaving, entering]
         table -= table[:, entering, None] * pivot_row
         table[leaving], basis[leaving] = pivot_row, entering
-    played = np.bincount(basis, table[:-1, -1], rows + columns)[:rows]
+    played = np.bincount(basis, table[:-1, -1], rows + columns)[:rows].astype(float)
     return _shares(played), _shares(table[-1, rows:-1])
 
 

@@ -49,7 +49,8 @@ class Network:
         may_download = pin[self.reader] != EDGE
         np.minimum.at(first_reader, self.item[may_download], self.reader[may_download])
         blockers = np.append(-1, np.flatnonzero(self.returns & (pin == EDGE)))
-        return np.maximum(self.maker % self.tasks, blockers[blockers.searchsorted(first_reader) - 1])
+        turns: Ints = np.maximum(self.maker % self.tasks, blockers[blockers.searchsorted(first_reader) - 1])
+        return turns
 
     def room(self, prices: Floats, pin: Ints) -> Floats:
         """Each arc's capacity, given the price of a second of each [task, resource]."""

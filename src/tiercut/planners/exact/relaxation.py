@@ -30,7 +30,7 @@ class Relaxation:
         self._own_loads = _own_loads(costs)
         self._best_shares = single_resource_paths(len(self.pin))
         watts = np.array([costs.device_watts, costs.upload_watts, 0, costs.download_watts])
-        self._energy_prices = costs.energy_weight * watts
+        self._energy_prices: Floats = costs.energy_weight * watts
 
     @cached_property
     def network(self) -> Network:

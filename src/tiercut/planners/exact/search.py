@@ -47,14 +47,15 @@ def search(
     """
     tasks, width = kept.shape
     floats = min(width * FLOATS_PER_PLAN, MAX_STATE_FLOATS)
-    layer = _new_layer(np.int64(1), np.int64(0), bounds)  # type: ignore[arg-type]
-    rows, pairs, missed = np.zeros(1, np.int64), np.int64(0), np.full(2, np.inf)
+    rows, missed = np.zeros(1, np.int64), np.full(2, np.inf)
+    pairs = len(rows) - 1  # a literal 0 would make Numba compile each callee twice
+    layer = _new_layer(len(rows), pairs, bounds)
     for task in range(tasks):
         pairs = open_for(costs, cells, pairs, task)
         parents, layer = layer, _new_layer(2 * len(rows), pairs, bounds)
         _extend(costs, cells, bounds, task, parents, rows, layer)
         room = 1 if stop[0] else max(1, min(width, floats // layer.states.shape[1]))
-        ranked = _ranked(layer.promise)
+        ranked = np.argsort(layer.promise, kind="mergesort")
         rows = kept[task, : _select(costs, cells, layer, ranked, to_beat, kept[task, :room], missed)]
         if len(rows) == 0:
             break
@@ -77,11 +78,6 @@ def _new_layer(rows: int, pairs: int, bounds: Bounds) -> Layer:
         np.zeros(rows),
         np.zeros((rows, ENERGY)),
     )
-
-
-@compilable
-def _ranked(bound: Floats) -> Ints:
-    return np.argsort(bound, kind="mergesort")
 
 
 @borrowing

@@ -98,7 +98,7 @@ class Solver:
     def _free_join(self, branch: Branch) -> int | None:
         """The first unpinned task that reads several items. A search places its parents blindly."""
         is_join = np.diff(self.problem.costs.read_start) > 1
-        return next(iter(np.flatnonzero(is_join & (branch.relaxation.pin == UNPINNED))), None)
+        return next(map(int, np.flatnonzero(is_join & (branch.relaxation.pin == UNPINNED))), None)
 
     def _widen(self, branch: Branch, mixture: Floats, widest: int) -> None:
         if self._is_settled(branch):
