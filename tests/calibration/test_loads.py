@@ -33,14 +33,18 @@ def test_from_driving_the_loads_to_the_constants(cli, tmp_path):
     assert found["price_by"] == "time"
 
 
-def test_an_interruption_keeps_the_finished_loads(tmp_path):
+def test_an_interruption_keeps_the_finished_loads_and_what_was_typed_meanwhile(tmp_path):
+    sheet = tmp_path / "r.csv"
+
     def interrupt(announcement):
+        if announcement.startswith("Load 2"):
+            sheet.write_text(sheet.read_text().rstrip().removesuffix(",,") + "2.5,,")
         if announcement.startswith("Load 3"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        drive_loads(classifier(tmp_path).path, tmp_path / "r.csv", seconds=0.01, before_load=interrupt)
-    assert [row["load"] for row in rows_of(tmp_path / "r.csv")] == ["idle", "compute"]
+        drive_loads(classifier(tmp_path).path, sheet, seconds=0.01, before_load=interrupt)
+    assert [(row["load"], row["watts"]) for row in rows_of(sheet)] == [("idle", "2.5"), ("compute", "")]
 
 
 @pytest.mark.parametrize(("seconds", "cause"), [("1", "may hold readings"), ("0", "lasts"), ("nan", "lasts")])

@@ -58,6 +58,7 @@ def test_a_session_is_captured_however_it_is_made_and_outlives_the_block(case, m
     assert_same(made.run(None, case.feeds[0]), bare.run(None, case.feeds[0]))
     assert [session.last.deadline_ms for session in sessions] == [5000]
     assert made.get_inputs()[0].name == "image"
+    assert made._providers == ["CPUExecutionProvider"]
     assert getattr(made, "calls", 1) == 1
     assert type(bare) is ImportedBefore
 

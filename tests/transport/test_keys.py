@@ -18,6 +18,14 @@ def test_keys_are_private_and_the_command_says_where_they_go(cli, tmp_path):
     assert [path.parent.name for path in tmp_path.rglob("ca.key")] == ["authority"]
 
 
+def test_git_does_not_pick_keys_up(cli, tmp_path, need):
+    need(shutil.which("git"), "git")
+    cli("keys", tmp_path / "keys")
+    (tmp_path / "notes").touch()
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    assert subprocess.check_output(["git", "status", "-s", "-uall"], cwd=tmp_path) == b"?? notes\n"
+
+
 @pytest.mark.parametrize("again", [[], ["--add", "edge"]])
 def test_keys_are_never_overwritten(cli, tmp_path, again):
     cli("keys", tmp_path)

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tiercut.errors import InputError, WorkerError
-from tiercut.files.csv_writer import write_csv
-from tiercut.files.disk import PathLike, check_writable
+from tiercut.files.disk import PathLike, check_writable, read_text, write_text
 from tiercut.model import Blocks, Cut, Model, find_cuts
 from tiercut.model.runtime import RuntimeOptions, example_feed, open_session
 from tiercut.transport import tiercut_pb2 as pb
@@ -24,6 +23,7 @@ log = logging.getLogger("tiercut")
 
 COLUMNS = ["load", "started", "seconds", "runs", "mflop", "bytes", "watts", "joules", "mwh"]
 COMPUTE_LOADS = 5
+MAX_MB = 1
 MAX_SECONDS = 86_400
 # Smaller transfers would leave the radio waiting for the next one, and larger ones outlast a short load.
 SENT_BYTES = (250_000, 8_000_000)
@@ -64,12 +64,10 @@ def drive_loads(
         blocks = Blocks(parsed, [cut.tensors for cut in cuts], options)
         stack.callback(blocks.close)
         loads = [Load("idle", _rest), *_compute_loads(blocks, cuts, feed), *_send_loads(hop, cuts)]
-        rows = []
         for number, load in enumerate(loads, 1):
             _get_ready(load, blocks, number - 1)
             before_load(f"Load {number} of {len(loads)}: {load}, for {seconds:g} s.")
-            rows.append(_drive(load, seconds))
-            write_csv(readings, COLUMNS, rows)  # each time, so that an interruption loses one load at most
+            _append(Path(readings), _drive(load, seconds))
 
 
 def _check(readings: PathLike, seconds: float) -> None:
@@ -95,6 +93,13 @@ def _drive(load: Load, seconds: float) -> list[object]:
     started, began = time.strftime("%H:%M:%S"), time.monotonic()
     runs = load.run_until(began + seconds)
     return [load.name, started, round(time.monotonic() - began, 4), runs, load.mflop, load.bytes, "", "", ""]
+
+
+def _append(sheet: Path, row: list[object]) -> None:
+    """After each load, so that an interruption loses one at most. The user may be filling in earlier rows."""
+    lines = read_text(sheet, MAX_MB).splitlines() if sheet.exists() else [",".join(COLUMNS)]
+    added = ",".join("" if cell is None else str(cell) for cell in row)
+    write_text(sheet, "\n".join([*lines, added, ""]))
 
 
 def _get_ready(load: Load, blocks: Blocks, stop: int) -> None:

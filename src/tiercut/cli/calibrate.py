@@ -3,7 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tiercut.cli import live_options as live
 from tiercut.cli import model_options as shared
+from tiercut.cli.options import check_outputs
 from tiercut.cli.output import say, show_json, show_table
 from tiercut.errors import InputError
 
@@ -32,8 +34,8 @@ def calibrate(
     ] = None,
     report: Annotated[Path | None, Option(help="Plot the fit on an HTML page.", rich_help_panel=_FIT)] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.", rich_help_panel=_FIT)] = False,
-    keys: Annotated[Path | None, Option(metavar="DIR", help="A folder made by `tiercut keys`.")] = None,
-    plaintext: Annotated[bool, Option("--plaintext", help="No keys, behind a service mesh.")] = False,
+    keys: live.Keys = None,
+    plaintext: live.Plaintext = False,
     shapes: shared.Shapes = None,
     providers: shared.Providers = None,
     threads: shared.Threads = None,
@@ -77,8 +79,7 @@ def _fit(
     from tiercut.profiles.profile import Profile
     from tiercut.report.calibration import write_calibration_report
 
-    if report and report.resolve() in {path.resolve() for path in (readings, profile) if path}:
-        raise InputError(f"{report} is one of the inputs, and would be lost. Name another file.")
+    check_outputs([report], [readings, profile])
     fit = calibrate(readings, price_by)
     if as_json:
         names = ("pj_per_flop", "compute_watts", "radio_watts", "idle_watts", "price_by")

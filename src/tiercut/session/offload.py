@@ -89,6 +89,12 @@ class _Captured(InferenceSession):  # type: ignore[misc]
 
     tiercut: Session
 
+    def __getattr__(self, name: str) -> Any:
+        """Libraries read private attributes too, such as `_model_path`."""
+        if not name.startswith("_") or name.startswith("__"):
+            raise AttributeError(f"'InferenceSession' object has no attribute {name!r}")
+        return getattr(self.tiercut._whole, name)
+
 
 def _forward(name: str) -> None:
     def method(self: _Captured, *arguments: Any, **keywords: Any) -> Any:

@@ -141,6 +141,6 @@ def _write(folder: Path, files: dict[str, bytes]) -> None:
         folder.mkdir(0o700, parents=True)
     except OSError as error:
         raise InputError(f"Cannot make {folder}: {error.strerror}.") from None
-    for name, content in files.items():
+    for name, content in {".gitignore": b"*\n", **files}.items():  # keys are often made inside a checkout
         with replacing(folder / name, permissions=0o600) as file:
             file.write(content)
