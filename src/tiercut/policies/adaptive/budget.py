@@ -5,12 +5,12 @@ import math
 from tiercut.policies.adaptive.records import Record, part, record_type
 from tiercut.policies.goal import MISS_ALLOWANCE
 
-AIM = 0.7  # of the budget; the rest is for bad luck
+AIM = 0.8  # of the budget; the rest is for bad luck
 GAIN = 0.15  # one miss raises the price's logarithm by so much
-USUAL_PRICE = 0.08  # over the budget: misses that use all of it cost this share of all-local
+USUAL_PRICE = 0.05  # over the budget: misses that use all of it cost this share of all-local
 LEAST_STEER, MOST_STEER = -3.0, 3.0
 RESERVE = 4.0  # with fewer misses to spare, each one raises the price steeply
-RESERVE_GAIN = 1.0
+RESERVE_GAIN, MOST_RESERVE_STEER = 0.45, 6.0
 # Neither a calm hour nor one long outage may rule what follows.
 MOST_SAVED_FRAMES, MOST_DEBT = 1000, 4.0
 LEAST_BUDGET = 1e-4
@@ -25,7 +25,11 @@ def start_budget(budget: Record) -> None:
 @part
 def miss_price(budget: Record, miss_budget: float) -> float:
     short = RESERVE - budget.spare if budget.spare < RESERVE else 0.0
-    return USUAL_PRICE / (miss_budget + LEAST_BUDGET) * math.exp(budget.steer + RESERVE_GAIN * short)
+    return (
+        USUAL_PRICE
+        / (miss_budget + LEAST_BUDGET)
+        * math.exp(budget.steer + min(RESERVE_GAIN * short * short, MOST_RESERVE_STEER))
+    )
 
 
 @part

@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
-from tiercut.policies.adaptive.hedging import class_of
 from tiercut.policies.adaptive.rates import transfer
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.state import LUCK_CHANCES, LUCKS
 from tiercut.profiles.price import PROBE_SEND_MS
 
 LOSS_CHANCE = 0.0003  # that no answer comes, however good the link
+STEADY = 0.05  # luck is not worth pricing if it moves the link's time by less than this share
 EARLY_CALL_OFF = 0.3  # of what is left of a transfer when a race begins
 EARLY_GIVE_UP = 0.5  # of the time that a late transfer has until the deadline
 
@@ -31,12 +31,17 @@ class Guard(NamedTuple):
 @part
 def answer_by(offer: Record, outlook: Record, start_ms: float, limit_ms: float) -> Risk:
     late, until_ms = LOSS_CHANCE, 0.0
-    for luck in range(LUCKS):
-        off_link_ms = start_ms + offer.tail_ms[luck]
+    is_steady = offer.tail_ms[LUCKS - 1] - offer.tail_ms[0] < STEADY * (
+        limit_ms - start_ms - offer.tail_ms[0]
+    )
+    for luck in range(1 if is_steady else LUCKS):
+        off_link_ms, chance = start_ms + offer.tail_ms[luck], 1.0 if is_steady else LUCK_CHANCES[luck]
         slow, on_link_ms = transfer(outlook, offer.bits, limit_ms - off_link_ms)
-        late += (1 - LOSS_CHANCE) * LUCK_CHANCES[luck] * slow
-        until_ms += LUCK_CHANCES[luck] * (off_link_ms + on_link_ms)
-    return Risk(late, until_ms)
+        late += (1 - LOSS_CHANCE) * chance * slow
+        until_ms += chance * (off_link_ms + on_link_ms)
+    # Stalls have a heavy tail: one twice as long is half as likely.
+    stalls = min(offer.stall_share * offer.stall_ms / (limit_ms - until_ms + 0.5 * offer.stall_ms), 1.0)
+    return Risk(late + (1 - late) * stalls, until_ms)
 
 
 @part
@@ -108,39 +113,3 @@ def best_guard(offer: Record, terms: Record, outlook: Record, start_ms: float, n
         if safe.cost < guard.cost:
             return safe
     return guard
-
-
-@part
-def price(offer: Record, terms: Record, outlook: Record, elapsed_ms: float) -> Guard:
-    """The whole frame."""
-    start_ms = elapsed_ms + offer.ready_ms
-    if offer.rescue_ms == 0 and offer.bits == 0:
-        late = device_late(terms, elapsed_ms, offer.ready_ms)
-        return Guard(
-            offer.ready_cost + terms.per_ms * start_ms + terms.per_miss * late, late, math.inf, False
-        )
-    if can_watch(offer, terms, start_ms):
-        answer = answer_by(offer, outlook, start_ms, terms.deadline_ms)
-        cost = sure_cost(offer, terms, outlook, start_ms, answer.late) + terms.per_ms * answer.until_ms
-        return Guard(
-            offer.ready_cost + cost + terms.hedging_costs[class_of(answer.late)], 0.0, terms.deadline_ms, True
-        )
-    guard = best_guard(offer, terms, outlook, start_ms, start_ms)
-    return Guard(offer.ready_cost + guard.cost, guard.miss_chance, guard.take_back_ms, guard.race)
-
-
-@part
-def can_watch(offer: Record, terms: Record, start_ms: float) -> bool:
-    """Whether a first reading comes while the device could still finish in time."""
-    return bool(terms.per_miss > 0 and first_reading_ms(offer, start_ms) <= last_safe_ms(offer, terms))
-
-
-@part
-def sure_cost(offer: Record, terms: Record, outlook: Record, start_ms: float, late: float) -> float:
-    """Of the energy, if a review took back just those frames that would be late, or dearer than the device."""
-    per_radio_ms, rescue = terms.per_j * offer.radio_watts * 1e-3, terms.per_j * offer.rescue_j
-    room_ms = max(terms.deadline_ms - start_ms - offer.tail_ms[1], 0.0)
-    room_ms = min(room_ms, rescue / (per_radio_ms + 1e-12))
-    slow, on_link_ms = transfer(outlook, offer.bits, room_ms)
-    looking_ms = min(last_safe_ms(offer, terms) - start_ms, room_ms)
-    return float(per_radio_ms * (on_link_ms - slow * (room_ms - looking_ms)) + max(slow, late) * rescue)

@@ -10,6 +10,7 @@ from tiercut.policies.adaptive.records import Record, part, record_type
 
 LATE_CHANCES = np.array([0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9])  # the bounds between classes
 CLASSES = len(LATE_CHANCES) + 1
+UNWATCHED = -1  # the class of a frame that no review can save
 # As shares of an all-local frame's cost. Low, so that each class gets tried.
 FIRST_EXTRAS = np.array([0.01, 0.02, 0.04, 0.06, 0.08, 0.08, 0.06, 0.03])
 FIRST_COUNT = 8.0
@@ -34,7 +35,6 @@ def hedging_cost(hedging: Record, late_class: int) -> float:
 
 @part
 def learn_hedging(hedging: Record, late_class: int, extra_cost: float) -> None:
-    """`late_class` is -1 for a frame that was not watched."""
     for each in range(CLASSES):
         seen = each == late_class
         hedging.counts[each] = KEPT_A_FRAME * hedging.counts[each] + seen

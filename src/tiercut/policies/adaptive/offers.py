@@ -15,6 +15,7 @@ from tiercut.wire.encodings import Encoding
 
 ENCODINGS = len(Encoding)
 USUAL_LUCK, POOR_LUCK = 1, 2
+STALL = 0.15  # of the deadline: an answer that is so much later than expected has stalled
 PATIENCE = 1.5  # the edge waits for the cloud at least so many times as long as it takes with poor luck
 
 
@@ -50,8 +51,8 @@ def _route_cost(action: Action, run: Record, terms: Record) -> float:
 
 @part
 def _at_edge_ms(action: Action, terms: Record) -> float:
-    handling_ms = action.edge_unpack_ms + action.edge_pack_ms + action.reply_handling_ms
-    return float(terms.scale * (action.edge_ms * terms.edge_pace + handling_ms * terms.handling_pace))
+    packing_ms = action.edge_unpack_ms + action.edge_pack_ms + action.reply_handling_ms
+    return float(terms.scale * (action.edge_ms * terms.edge_pace + packing_ms * terms.handling_pace))
 
 
 @part
@@ -87,7 +88,11 @@ def make_offer(
     offer.rtt_ms, offer.radio_watts = action.edge_rtt_ms, action.device_radio_watts
     offer.rescue_ms = scale * action.device_rescue_ms * terms.device_pace
     offer.rescue_j = device_joules(run, terms, action.device_rescue_j)
-    offer.patience_ms = math.inf
+    offer.patience_ms, offer.stall_share, offer.stall_ms = (
+        math.inf,
+        memory.stall_share,
+        STALL * terms.deadline_ms,
+    )
     _set_tail(action, memory, terms, offer)
 
 
@@ -107,9 +112,15 @@ def _set_tail(action: Action, memory: Record, terms: Record, offer: Record) -> N
 
 @part
 def _spread_ms(action: Action, memory: Record, terms: Record) -> float:
-    handling_ms = action.device_pack_ms + action.edge_unpack_ms + action.edge_pack_ms + action.cloud_unpack_ms
     device = action.device_ms * (memory.device.spread + LEAST_JITTER)
     edge = action.edge_ms * (memory.edge.spread + LEAST_JITTER)
-    cloud, handling = action.cloud_ms * memory.cloud.spread, handling_ms * memory.handling.spread
+    cloud, handling = action.cloud_ms * memory.cloud.spread, handling_ms(action) * memory.handling.spread
     squares = device * device + edge * edge + cloud * cloud + handling * handling
     return math.sqrt(squares * terms.scale * terms.scale + memory.reply.spread * memory.reply.spread)
+
+
+@part
+def handling_ms(action: Action) -> float:
+    """On all tiers, as in a frame's record."""
+    out_ms = action.device_pack_ms + action.edge_unpack_ms + action.edge_pack_ms + action.cloud_unpack_ms
+    return float(out_ms + action.reply_handling_ms)

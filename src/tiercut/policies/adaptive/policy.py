@@ -8,15 +8,17 @@ from pydantic import Field
 
 from tiercut.files.archives import Arrays
 from tiercut.policies.adaptive.budget import start_budget
-from tiercut.policies.adaptive.choosing import FIRST_PATIENCE, choose_action
+from tiercut.policies.adaptive.choosing import choose_action
 from tiercut.policies.adaptive.keeping import learned_arrays, restore
 from tiercut.policies.adaptive.learning import learn_frame
 from tiercut.policies.adaptive.links import start_link
+from tiercut.policies.adaptive.notes import FRAMES_IN_FLIGHT, NOTE
 from tiercut.policies.adaptive.offers import ENCODINGS, offer_slots
 from tiercut.policies.adaptive.probing import pick_probe
 from tiercut.policies.adaptive.records import Floats, Record, blank
 from tiercut.policies.adaptive.reviewing import review_transfer
-from tiercut.policies.adaptive.state import DESK, FRAMES_IN_FLIGHT, MEMORY, NOTE, OFFER, RUN
+from tiercut.policies.adaptive.state import DESK, MEMORY, OFFER, RUN
+from tiercut.policies.adaptive.trials import FIRST_PATIENCE
 from tiercut.policies.contract import Setting
 from tiercut.policies.steps import compiled_policy
 from tiercut.profiles.actions import Actions

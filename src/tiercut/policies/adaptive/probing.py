@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tiercut.policies.adaptive.costs import price
 from tiercut.policies.adaptive.cues import sharpen
+from tiercut.policies.adaptive.pricing import price
 from tiercut.policies.adaptive.rates import BINS, bin_at, blend, sum_up
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.search import cheapest, list_offers, prepare

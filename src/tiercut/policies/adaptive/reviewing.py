@@ -5,10 +5,11 @@ from typing import Any
 
 from tiercut.policies.adaptive.costs import Guard, best_guard, device_late, last_safe_ms, taken_back
 from tiercut.policies.adaptive.cues import sharpen
+from tiercut.policies.adaptive.notes import LOOKS, note_of
 from tiercut.policies.adaptive.rates import place_of, sum_up
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.search import offer_of, prepare
-from tiercut.policies.adaptive.state import FRAMES_IN_FLIGHT, LOOKS, LUCKS
+from tiercut.policies.adaptive.state import LUCKS
 from tiercut.policies.contract import Decision, Progress, Situation
 from tiercut.profiles.price import PROBE_SEND_MS
 
@@ -17,29 +18,28 @@ RACE_REVIEWS = 16  # at most, in a race
 
 
 def review_transfer(state: Any, situation: Situation, decision: Decision, progress: Progress) -> Decision:
-    desk, offer, note = state.desk[0], state.chosen[0], state.notes[situation.frame % FRAMES_IN_FLIGHT]
+    desk, offer, note = state.desk[0], state.chosen[0], note_of(state.notes, situation.frame)
     prepare(state, situation)
     offer_of(state, decision.action, offer)
-    start_ms = _what_is_left(state, note, progress, offer)
-    now_ms, safe_ms = progress.elapsed_ms, last_safe_ms(offer, desk.terms)
-    next_ms = now_ms + max(progress.sending_ms, PROBE_SEND_MS)
-    race_step_ms = max(offer.rescue_ms / RACE_REVIEWS, PROBE_SEND_MS)
+    start_ms, now_ms, terms = _what_is_left(state, note, progress, offer), progress.elapsed_ms, desk.terms
+    safe_ms, race_step_ms = last_safe_ms(offer, terms), max(offer.rescue_ms / RACE_REVIEWS, PROBE_SEND_MS)
     if progress.racing_ms > 0:
         guard = _in_race(offer, desk, start_ms, progress)
-        note.called_off |= guard.take_back_ms > now_ms
     else:
         guard = _before_race(offer, desk, start_ms, now_ms)
-    take_back_ms, race = guard.take_back_ms, guard.race
-    if (
-        take_back_ms >= desk.terms.deadline_ms
-        and now_ms + SOON * progress.sending_ms >= safe_ms
-        and note.risked == 0
-    ):
-        note.risked = desk.terms.per_miss * guard.miss_chance
+    take_back_ms, race, next_ms = (
+        guard.take_back_ms,
+        guard.race,
+        now_ms + max(progress.sending_ms, PROBE_SEND_MS),
+    )
+    can_look_again = terms.per_miss > 0 and safe_ms - now_ms > SOON * progress.sending_ms
     if note.trial and offer.bits > 0:  # it must run its course, or it would teach nothing
         take_back_ms, race = decision.take_back_ms, True
-    elif race and desk.terms.per_miss > 0 and safe_ms - now_ms > SOON * progress.sending_ms:
-        take_back_ms, next_ms = desk.terms.deadline_ms, min(next_ms, safe_ms)  # there is time to look again
+    elif can_look_again and take_back_ms > now_ms:
+        take_back_ms, next_ms = terms.deadline_ms, min(next_ms, safe_ms)
+    elif take_back_ms >= terms.deadline_ms and note.risked == 0:
+        note.risked = terms.per_miss * guard.miss_chance
+    note.called_off |= progress.racing_ms > 0 and take_back_ms > now_ms
     if race and take_back_ms <= next_ms:
         next_ms = max(take_back_ms, now_ms) + race_step_ms
     return Decision(decision.action, take_back_ms, race, next_ms, decision.edge_take_back_ms)
@@ -48,8 +48,10 @@ def review_transfer(state: Any, situation: Situation, decision: Decision, progre
 @part
 def _before_race(offer: Record, desk: Record, start_ms: float, now_ms: float) -> Guard:
     terms = desk.terms
-    if _overdue(offer, start_ms, now_ms):
-        return Guard(0.0, 0.0, now_ms, True)
+    if _is_overdue(offer, start_ms, now_ms):
+        return Guard(
+            0.0, 0.0, max(last_safe_ms(offer, terms), now_ms) if terms.per_miss > 0 else now_ms, True
+        )
     guard = best_guard(offer, terms, desk.outlook, start_ms, now_ms)
     spent = terms.per_ms * now_ms + terms.per_j * offer.radio_watts * (now_ms - start_ms) * 1e-3
     here = terms.per_j * offer.rescue_j + terms.per_ms * offer.rescue_ms
@@ -64,13 +66,12 @@ def _in_race(offer: Record, desk: Record, start_ms: float, progress: Progress) -
     left = max(1 - progress.racing_ms / offer.rescue_ms, 0.0)
     offer.rescue_ms, offer.rescue_j = left * offer.rescue_ms, left * offer.rescue_j
     going_on = taken_back(offer, terms, desk.outlook, start_ms, now_ms)
-    return (
-        called_off if called_off.cost < going_on.cost and not _overdue(offer, start_ms, now_ms) else going_on
-    )
+    calls_off = called_off.cost < going_on.cost and not _is_overdue(offer, start_ms, now_ms)
+    return called_off if calls_off else going_on
 
 
 @part
-def _overdue(offer: Record, start_ms: float, now_ms: float) -> bool:
+def _is_overdue(offer: Record, start_ms: float, now_ms: float) -> bool:
     """All was delivered long ago, so a worker has stalled."""
     return bool(offer.bits == 0 and now_ms > start_ms + 2 * offer.tail_ms[LUCKS - 1] + PROBE_SEND_MS)
 
@@ -79,35 +80,28 @@ def _overdue(offer: Record, start_ms: float, now_ms: float) -> bool:
 def _what_is_left(state: Any, note: Record, progress: Progress, offer: Record) -> float:
     """Make the offer and the outlook those of the rest of the transfer, and say when that began."""
     desk, left_bits = state.desk[0], progress.total_bits - progress.delivered_bits
-    began_ms, seen_ms = (
-        progress.elapsed_ms - progress.sending_ms,
-        max(progress.sending_ms - offer.rtt_ms, 0.0),
-    )
+    began_ms = progress.elapsed_ms - progress.sending_ms
+    seen_ms = max(progress.sending_ms - offer.rtt_ms, 0.0)
     if left_bits <= 0:
-        offer.bits = 0.0
-        took_ms = progress.total_bits / progress.edge_mbps * 1e-3
+        offer.bits, took_ms = 0.0, progress.total_bits / progress.edge_mbps * 1e-3
         return began_ms + (took_ms if took_ms < seen_ms else seen_ms)
     offer.bits = left_bits + state.actions[offer.row].reply_bits * desk.terms.scale
     if not math.isnan(progress.edge_mbps):
-        look = note.looks[min(note.look_count, LOOKS - 1)]
-        look.reading = place_of(_lately_mbps(note, progress, seen_ms))
-        look.bits, look.seen_ms, look.half = (
-            progress.delivered_bits,
-            seen_ms,
-            2 * left_bits < progress.total_bits,
-        )
-        note.look_count, note.total_bits = min(note.look_count + 1, LOOKS), progress.total_bits
-        cue = state.memory[0].edge_link.transfer_cues[look.half]
-        sharpen(desk.belief, cue, look.reading)
+        look = _note_look(note, progress, seen_ms)
+        sharpen(desk.belief, state.memory[0].edge_link.transfer_cues[look.half], look.reading)
         sum_up(desk.belief.chances, desk.outlook)
     return began_ms + seen_ms
 
 
 @part
-def _lately_mbps(note: Record, progress: Progress, seen_ms: float) -> float:
-    """The transfer's rate so far, and less if it has just slowed."""
-    if note.look_count == 0:
-        return progress.edge_mbps
-    last = note.looks[note.look_count - 1]
-    lately = (progress.delivered_bits - last.bits) / (seen_ms - last.seen_ms) * 1e-3
-    return (progress.edge_mbps + 2 * lately) / 3 if lately < progress.edge_mbps else progress.edge_mbps
+def _note_look(note: Record, progress: Progress, seen_ms: float) -> Record:
+    """The reading is the transfer's rate so far, and less if it has just slowed."""
+    mbps, look = progress.edge_mbps, note.looks[min(note.look_count, LOOKS - 1)]
+    if note.look_count:
+        last = note.looks[note.look_count - 1]
+        lately_mbps = (progress.delivered_bits - last.bits) / (seen_ms - last.seen_ms) * 1e-3
+        mbps = (mbps + 2 * lately_mbps) / 3 if lately_mbps < mbps else mbps
+    look.reading, look.bits, look.seen_ms = place_of(mbps), progress.delivered_bits, seen_ms
+    look.half = 2 * progress.delivered_bits > progress.total_bits
+    note.look_count, note.total_bits = min(note.look_count + 1, LOOKS), progress.total_bits
+    return look

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from tiercut.policies.adaptive.costs import price
 from tiercut.policies.adaptive.links import believe
 from tiercut.policies.adaptive.offers import make_offer, pick_rows
+from tiercut.policies.adaptive.pricing import price
 from tiercut.policies.adaptive.rates import sum_up, transfer
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.terms import set_cloud_terms, set_terms

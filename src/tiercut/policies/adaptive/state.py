@@ -16,11 +16,10 @@ LUCKS = len(LUCK_CHANCES)
 WORSE_LUCK = 1 - np.cumsum(LUCK_CHANCES) + LUCK_CHANCES / 2  # the chance of worse than a level's middle
 LUCK_SPREADS = -np.log(2 * WORSE_LUCK)  # an exponential tail
 
-FRAMES_IN_FLIGHT = 64
-
 TRIAL = record_type("idle", "patience")  # frames since a tier was last used, and until it is tried again
 
 MEMORY = record_type(
+    "stall_share",  # of the frames that were delivered and then waited long for their answer
     hedging=HEDGING,
     edge_link=LINK,
     cloud_link=LINK,
@@ -47,26 +46,6 @@ RUN = record_type(
     budget=BUDGET,
     edge_trial=TRIAL,
     cloud_trial=TRIAL,
-)
-
-# What a review saw of a transfer. The rate of the rest of it is the outcome to learn from.
-LOOK = record_type("reading", "bits", "seen_ms", half=np.int64)
-LOOKS = 6
-
-# What a frame's later steps need of its earlier ones.
-NOTE = record_type(
-    "sure_cost",  # of its energy, if reviews never erred
-    "per_j",
-    "risked",  # the price of the chance of a miss that its last review took
-    "miss_chance",
-    "typical_ms",
-    "total_bits",
-    looks=np.dtype((LOOK, LOOKS)),
-    look_count=np.int64,
-    called_off=np.bool_,
-    frame=np.int64,
-    late_class=np.int64,  # -1 if it cannot be taken back in time
-    trial=np.bool_,
 )
 
 # The prices and speeds that hold for one frame.
@@ -98,6 +77,8 @@ OFFER = record_type(
     "radio_watts",
     "rescue_ms",
     "rescue_j",
+    "stall_share",
+    "stall_ms",
     "patience_ms",  # the edge's, with the cloud
     row=np.int64,
     tail_ms=(LUCKS,),  # from the last bit sent to the answer
