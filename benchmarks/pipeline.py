@@ -12,7 +12,6 @@ from PIL import Image
 
 import tiercut
 from benchmarks.harness import SHARED, Row, median_ms
-from tiercut.live.running import paced
 from tiercut.pipeline.loading import load_pipeline
 
 EXAMPLE = f"{Path(__file__).parents[1]}/examples/read_and_classify.py:pipeline"
@@ -20,8 +19,7 @@ PHOTO = SHARED / "data/photos/coco-cc-by/000000058636.jpg"
 RATES_MBPS = (0.5, 1.5, 6, 50)
 ROUNDS = 3
 SLOWDOWN = (6, 1.5, 1)
-SWING = tiercut.Trace.from_samples([50, 0.5, 1.5], period_s=4.3)
-FPS = 0.9
+SWING = tiercut.Trace.from_samples([50, 0.5, 1.5], period_s=4)
 
 
 def profit(record, local):
@@ -65,12 +63,16 @@ class Bench:
         )
 
     def over_swings(self, on_edge):
-        """A plan that falls behind meets the slow phase with fewer frames, which is to its advantage."""
+        """A mean over time, so that each phase weighs the same for every plan, however few frames fit it."""
         self.testbed.set_link("edge", SWING)
         time.sleep(0.3)
-        frames = round(SWING.duration_s * FPS)
-        records = [self.frame(on_edge) for _ in paced([self.feed], frames, FPS, self.testbed)]
-        return statistics.mean(profit(each, self.local) for each in records)
+        self.testbed.play()
+        ends_s, profits, weights_s = time.monotonic() + SWING.duration_s, [], []
+        while (left_s := ends_s - time.monotonic()) > 0:
+            record = self.frame(on_edge)
+            profits.append(profit(record, self.local))
+            weights_s.append(min(record.latency_ms / 1e3, left_s))
+        return statistics.fmean(profits, weights_s)
 
 
 def overhead_rows():

@@ -82,6 +82,7 @@ def test_the_hash_ignores_what_changes_no_result(load, change):
         ("scaler(3", "scaler(4"),
         ("min(", "max("),
         ("= 9", "= 8"),
+        ("UNUSED = 1", "LIMITS.update(high=3)"),
         ("x * EDGE", "x + EDGE"),
         ("EDGE = 2", "EDGE = 3"),
     ],
@@ -122,3 +123,14 @@ def test_two_sides_with_different_definitions_refuse_each_other(load):
                 session.run(None, {"photo": 1}, on_edge=["scaled"])
             assert session.run(None, {"photo": 1})[0][0] == 6
             assert session.last.reason == "the edge has another pipeline or key"
+
+
+def test_frames_do_not_change_the_hash():
+    def make():
+        pipeline, seen = tiercut.Pipeline(), []
+        pipeline.task(lambda x: seen.append(x), name="note", pin="device")
+        return pipeline
+
+    used = make()
+    used.session().run(None, {"x": 1})
+    assert used.definition.hash == make().definition.hash

@@ -91,3 +91,19 @@ def test_a_deadline_overrules_energy(world):
     # At this rate the edge is slower than the device, and cheaper.
     assert world(mbps=1.6, alpha=0).settles(on_edge=True)
     assert world(mbps=1.6, alpha=0, deadline_ms=400).settles(on_edge=False)
+
+
+def test_a_short_task_goes_first_if_its_upload_can_then_run_beside_a_long_one(connect, side):
+    pipeline = tiercut.Pipeline()
+
+    def taking(device_s, edge_s):
+        return lambda x: time.sleep(device_s if side() == "device" else edge_s)
+
+    pipeline.task(taking(0.25, 0), name="long", pin="device")
+    pipeline.task(taking(0, 0), name="short", pin="device")
+    pipeline.task(taking(0.15, 0.12), name="after", inputs={"x": "short"})
+    session, _ = connect(pipeline, samples=[{"x": 0}], alpha=1)
+    session.run(None, {"x": 0})
+    assert (session.last.plan.order[0], session.last.on_edge) == ("short", ("after",))
+    steps = {step.name: step for step in session.last.steps}
+    assert steps["after"].start_s < steps["long"].end_s

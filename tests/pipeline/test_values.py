@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 from tests.pipeline.apps import described
 from tiercut import InputError, wire
 from tiercut.pipeline.packing import pack, unpack
-from tiercut.pipeline.values import MAX_DEPTH, Unsendable, size_bytes
+from tiercut.pipeline.values import MAX_DEPTH, Unsendable, copy_of, size_bytes
 
 KEYS = st.none() | st.booleans() | st.integers() | st.text() | st.binary(max_size=400)
 DTYPES = arrays.scalar_dtypes() | arrays.unicode_string_dtypes() | arrays.byte_string_dtypes()
@@ -100,3 +100,11 @@ def test_a_malformed_value_is_refused(layout):
     tensors = {"layout": np.frombuffer(json.dumps(layout).encode(), np.uint8), "0": np.zeros(4, np.uint8)}
     with pytest.raises(InputError, match="malformed"):
         unpack(wire.encode(tensors))
+
+
+def test_a_value_that_holds_itself_is_refused_and_never_copied():
+    tree = {}
+    tree["children"] = [{"parent": tree}, {"parent": tree}]
+    assert copy_of(tree) is tree
+    with pytest.raises(Unsendable, match="nested"):
+        size_bytes(tree)

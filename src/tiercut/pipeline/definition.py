@@ -5,7 +5,6 @@ import graphlib
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tiercut.errors import InputError, TaskError
@@ -37,12 +36,7 @@ class Definition:
                 self.readers.setdefault(name, []).append(task)
         self.inputs = [name for name in self.readers if name not in tasks]
         self.exits = [name for name in tasks if name not in self.readers]
-
-    @cached_property
-    def hash(self) -> str:
-        tasks = [task for _, task in sorted(self.tasks.items())]
-        parts = [(each.name, each.pin, sorted(each.wiring.items()), each.digest()) for each in tasks]
-        return hashlib.sha256(json.dumps([HASH_FORMAT, parts]).encode()).hexdigest()
+        self.hash = _hash(tasks)  # now, before a frame can change what a task has captured
 
     def load(self, tier: str, options: "RuntimeOptions") -> dict[str, Body]:
         """The tasks that this tier may run."""
@@ -51,7 +45,8 @@ class Definition:
     def request(self, outputs: Sequence[str], feed: Values) -> Request:
         if not isinstance(feed, Mapping):
             raise InputError(f"A feed is a dict from input names to values, not {type(feed).__name__}.")
-        tasks = self.needed(self.task_names(outputs, "outputs"))
+        outputs = self.task_names(outputs, "outputs")
+        tasks = self.needed(outputs)
         self._check_feed(tasks, feed)
         read = dict.fromkeys(name for task in tasks for name in self.tasks[task].reads if name in feed)
         return Request(tuple(outputs), tuple(tasks), tuple(read))
@@ -115,6 +110,13 @@ class Definition:
         for name in feed.keys() - self.inputs:
             cause = "is a task" if name in self.tasks else "no task reads"
             raise InputError(f"The feed holds {name!r}, which {cause}. The inputs are {self.inputs}.")
+
+
+def _hash(tasks: Mapping[str, Task]) -> str:
+    parts = [
+        (name, task.pin, sorted(task.wiring.items()), task.digest()) for name, task in sorted(tasks.items())
+    ]
+    return hashlib.sha256(json.dumps([HASH_FORMAT, parts]).encode()).hexdigest()
 
 
 def _in_order(tasks: Mapping[str, Task]) -> list[str]:

@@ -58,8 +58,14 @@ def _inside(value: Any) -> list[Any]:
         case FunctionType():
             return [value.__defaults__, value.__kwdefaults__, *_captured(value)]
         case _ if inspect.ismethod(value):
-            return [value.__func__]
-    return [type(value).__call__] if callable(value) and inspect.isfunction(type(value).__call__) else []
+            return [value.__func__, *_methods(value.__self__)]
+    return _methods(value) if callable(value) and inspect.isfunction(type(value).__call__) else []
+
+
+def _methods(owner: Any) -> list[Any]:
+    """Those written in its own class. Its attributes may be state, such as a timer, so they do not count."""
+    members = sorted(vars(type(owner)).items())
+    return [each for _, each in members if inspect.isfunction(each) and statements_behind(each)]
 
 
 def _captured(function: FunctionType) -> Iterator[Any]:

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from tiercut.errors import TiercutError
 from tiercut.pipeline.definition import Request
 from tiercut.pipeline.edge import Edge, warm_up
 from tiercut.pipeline.frame import Device, Frame, Placement, edge_needed
@@ -121,11 +120,12 @@ class Placer:
             return sum(self._device.timings.device_ms[name].typical for name in request.tasks)
 
     def _patience_ms(self, plan: "Plan") -> float:
+        """By the longest recent times: a frame with unusually much to do is the last to be wanted back."""
         from tiercut.profiles.price import patience_ms
 
-        return max(
-            patience_ms(self._settings.deadline_ms, 1e3 * plan.local_time_s), OVERRUN * 1e3 * plan.time_s
-        )
+        with self._device.timings.lock:
+            all_local_ms = sum(self._device.timings.device_ms[name].largest for name in plan.order)
+        return max(patience_ms(self._settings.deadline_ms, all_local_ms), OVERRUN * 1e3 * plan.time_s)
 
     def _measure_later(self, request: Request, values: Values) -> None:
         with self._device.timings.lock:
@@ -144,7 +144,7 @@ class Placer:
     def _measure_quietly(self, request: Request, values: Values) -> None:
         try:
             self._measure_edge(request, values, WARM_READINGS)
-        except TiercutError as error:
+        except Exception as error:  # a task's own, or a planner's
             self._fail("measuring", f"The edge cannot be measured, so tasks stay here: {error}")
 
     def _measure_edge(self, request: Request, values: Values, rounds: int) -> None:

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiercut.graphs.graph import TaskGraph
+from tiercut.graphs.order import topological_order
 from tiercut.graphs.parts import Edge, System, Task
-from tiercut.graphs.problem import Plan, Problem
+from tiercut.graphs.problem import Plan, Problem, task_ids
+from tiercut.graphs.structure import DEVICE
 from tiercut.pipeline.definition import Request
 from tiercut.pipeline.frame import Device
 from tiercut.pipeline.settings import Settings
@@ -105,9 +107,9 @@ class Planning:
         )
 
     def _plan(self, graph: TaskGraph, before: Plan | None) -> Plan:
-        found = plan(graph, self._planner)
+        found = self._best(graph)
         if found.time_s > self._deadline_s:
-            quickest = plan(graph.with_system(alpha=1), self._planner)
+            quickest = self._best(graph.with_system(alpha=1))
             quickest = Problem(graph, order=quickest.order).price(quickest.on_edge)
             return min(found, quickest, key=lambda each: each.time_s)
         if before and (kept := found.problem.price(before.on_edge)).time_s <= self._deadline_s:
@@ -115,6 +117,18 @@ class Planning:
                 replace(kept, planner=found.planner) if 0 < found.profit - kept.profit < MIN_GAIN else found
             )
         return found
+
+    def _best(self, graph: TaskGraph) -> Plan:
+        """`exact` is best within one order. The rank order starts long tasks first; starting the short ones
+        first often lets an upload run beside a long task."""
+        ranked = plan(graph, self._planner)
+        if not isinstance(self._planner, Exact):
+            return ranked
+        short_first = topological_order(
+            graph.structure, graph.structure.work[:, DEVICE].argsort(kind="stable")
+        )
+        other = self._planner.plan(Problem(graph, order=task_ids(graph, short_first)))
+        return replace(other, planner=ranked.planner) if other.profit > ranked.profit + MIN_GAIN else ranked
 
     @property
     def _deadline_s(self) -> float:

@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import linecache
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -20,11 +20,11 @@ _EVERYTHING = "*"
 def statements_behind(function: FunctionType) -> list[str]:
     """Empty if there is no source. Imports are followed into the function's own folder only."""
     code, scope = function.__code__, function.__globals__
-    own = [node for node in ast.walk(_tree(code.co_filename, scope)) if _starts(node, function)]
+    own = _functions(_tree(code.co_filename, scope)).get((code.co_name, code.co_firstlineno), [])
     names = {name for node in own for name in _free_names(node)} - {*code.co_freevars}
     search = _Search(Path(code.co_filename).resolve().parent)
     search.follow(names, code.co_filename, scope)
-    return [*map(_text, own), *search.found]
+    return [*map(_statement_text, own), *search.found]
 
 
 class _Search:
@@ -33,7 +33,7 @@ class _Search:
         self._folder = folder
         self._seen: set[tuple[str, str]] = set()
 
-    def follow(self, names: set[str], file: str, scope: Globals) -> None:
+    def follow(self, names: Set[str], file: str, scope: Globals) -> None:
         bindings = _bindings(_tree(file, scope))
         for name in sorted(bindings if _EVERYTHING in names else names):
             if (file, name) not in self._seen:
@@ -43,7 +43,7 @@ class _Search:
 
     def _take(self, statement: ast.stmt, name: str, file: str, scope: Globals) -> None:
         if not isinstance(statement, ast.Import | ast.ImportFrom):
-            self.found.append(_text(statement))
+            self.found.append(_statement_text(statement))
             self.follow(_free_names(statement), file, scope)
             return
         for alias in statement.names:
@@ -87,12 +87,15 @@ def _parse(source: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def _starts(node: ast.AST, function: FunctionType) -> bool:
-    code = function.__code__
-    if isinstance(node, ast.FunctionDef):
-        first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-        return (code.co_name, code.co_firstlineno) == (node.name, first_line)
-    return isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
+@functools.lru_cache(maxsize=32)
+def _functions(tree: ast.Module) -> dict[tuple[str, int], list[ast.AST]]:
+    """By name and first line, as their code objects give them."""
+    functions: dict[tuple[str, int], list[ast.AST]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            first_line = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+            functions.setdefault((getattr(node, "name", "<lambda>"), first_line), []).append(node)
+    return functions
 
 
 @functools.lru_cache(maxsize=32)
@@ -113,6 +116,10 @@ def _names_set(node: ast.AST) -> Iterator[str]:
         yield _bound_by(node)
     elif isinstance(getattr(node, "ctx", None), ast.Store):  # `LIMITS["width"] = 3` sets LIMITS
         yield from (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+    elif isinstance(node, ast.Expr) and isinstance(
+        method := getattr(node.value, "func", None), ast.Attribute
+    ):
+        yield from _free_names(method)  # and so may `LIMITS.update(width=3)`
     else:
         for child in ast.iter_child_nodes(node):
             yield from _names_set(child)
@@ -122,13 +129,14 @@ def _bound_by(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
 
-def _free_names(node: ast.AST) -> set[str]:
+@functools.lru_cache(maxsize=1024)
+def _free_names(node: ast.AST) -> frozenset[str]:
     nodes = list(_walk(node))
     names = [each for each in nodes if isinstance(each, ast.Name)]
     local = {each.id for each in names if isinstance(each.ctx, ast.Store)}
     local |= {each.arg for each in nodes if isinstance(each, ast.arg)}
     local -= {name for each in nodes if isinstance(each, ast.Global) for name in each.names}
-    return {each.id for each in names} - local
+    return frozenset(each.id for each in names) - local
 
 
 def _walk(node: Any) -> Iterator[ast.AST]:
@@ -145,6 +153,9 @@ def _text(node: Any) -> str:
     if not isinstance(node, ast.AST | list):
         return ascii(node)
     return f"{type(node).__name__}({','.join(f'{key}={_text(child)}' for key, child in _children(node))})"
+
+
+_statement_text = functools.lru_cache(maxsize=1024)(_text)  # tasks share helpers
 
 
 def _children(node: Any) -> list[tuple[Any, Any]]:

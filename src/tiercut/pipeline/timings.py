@@ -23,6 +23,10 @@ class Recent:
     def __len__(self) -> int:
         return len(self._readings)
 
+    @property
+    def largest(self) -> float:
+        return max(self._readings.copy(), default=0.0)
+
     def add(self, reading: float) -> None:
         self._readings.append(reading)
         self.typical, self.read_at_ms = statistics.median_low(self._readings.copy()), now_ms()

@@ -17,16 +17,29 @@ class Unsendable(Exception):
     """The message says what the value is or holds, and completes "it ..."."""
 
 
-def copy_of(value: Any, depth: int = 0) -> Any:
-    """Objects of other kinds are shared: they pass only between tasks that stay on one side."""
+def copy_of(value: Any) -> Any:
+    """What could not be sent is shared: it passes only between tasks that stay on one side."""
+    try:
+        return _copy(value, 0)
+    except Unsendable:
+        return value
+
+
+def _copy(value: Any, depth: int) -> Any:
     kind = type(value)
     if kind is np.ndarray:
         return value.copy()
-    if kind not in CONTAINERS or depth > MAX_DEPTH:
+    if kind not in CONTAINERS:
         return value
+    _check_depth(depth)
     if kind is dict:
-        return {key: copy_of(item, depth + 1) for key, item in value.items()}
-    return kind([item if type(item) in SCALARS else copy_of(item, depth + 1) for item in value])
+        return {key: _copy(item, depth + 1) for key, item in value.items()}
+    return kind([item if type(item) in SCALARS else _copy(item, depth + 1) for item in value])
+
+
+def _check_depth(depth: int) -> None:
+    if depth >= MAX_DEPTH:
+        raise Unsendable(f"is nested more than {MAX_DEPTH} deep")
 
 
 def size_bytes(value: Any, depth: int = 0) -> int:
@@ -38,8 +51,7 @@ def size_bytes(value: Any, depth: int = 0) -> int:
         return _WORD_BYTES + _array_bytes(np.asarray(value))
     if kind not in CONTAINERS:
         raise Unsendable(f"{'holds an item' if depth else 'is'} of type {kind.__name__}")
-    if depth >= MAX_DEPTH:
-        raise Unsendable(f"is nested more than {MAX_DEPTH} deep")
+    _check_depth(depth)
     items = [*value, *value.values()] if kind is dict else value
     return _WORD_BYTES + sum(size_bytes(item, depth + 1) for item in items)
 
