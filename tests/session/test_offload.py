@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 import tiercut
 from tests.deployment.workers import Served
 from tests.models import assert_same, classifier, ocr_detector, ocr_recogniser
+from tiercut import offload
 from tiercut.policies.fixed import Fixed
-from tiercut.session.offload import offload
 
 
 class AllOnEdge:
