@@ -15,4 +15,6 @@ def measure():
         what = f"exact, {transfers}, 800 graphs of 12 to 40 tasks"
         yield Row(f"{what}: proved", proved.mean(), "%", target=target)
         yield Row(f"{what}: proved at the worst size ({PAPER_SIZES[proved.argmin()]})", proved.min(), "%")
+        median_ms = np.median([each.seconds for each in plans[-1]]) * 1e3
+        yield Row(f"{what}: median time of the 100 largest", median_ms, "ms")
         yield Row(f"{what}: largest gap", max(p.bound - p.profit for row in plans for p in row), "profit")

@@ -32,7 +32,8 @@ def describe_gain(plan: Plan) -> str:
 def describe_bound(plan: Plan) -> str:
     assert plan.bound is not None
     if plan.proved:
-        return f"Proved: no placement has more profit in the rank order than {plan.planner}'s. Another order may."
+        claim = f"no placement has more profit in the rank order than {plan.planner}'s"
+        return f"Proved: {claim}. Another order may."
     return (
         f"Not proved: in the rank order, a placement may have up to {plan.bound - plan.profit:.2g} more "
         f"profit than {plan.planner}'s (bound {plan.bound:.4f})."

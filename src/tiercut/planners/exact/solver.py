@@ -17,7 +17,7 @@ from tiercut.planners.exact.relaxation import Relaxation
 from tiercut.planners.exact.search import best_sides, search
 
 ROUNDING = 1e-12
-QUICK_WIDTHS = (8, 256)
+QUICK_WIDTHS = (8, 512)
 WIDTHS = (4, 16, 128, 1024, 8192, 65_536, 524_288)
 WIDTH_BEFORE_BRANCHING = 1024
 MAX_ROWS_KEPT = 50_000_000  # over a whole pass
