@@ -4,7 +4,9 @@ pip install stable-baselines3
 python examples/dqn.py [STEPS]
 """
 
+import contextlib
 import sys
+import tempfile
 
 import gymnasium
 from stable_baselines3 import DQN
@@ -48,8 +50,10 @@ def main(steps=50_000, frames=2000):
         device="cpu",
     )
     dqn.learn(steps)
-    policies = [Trained(dqn.policy), "q-learning", "neurosurgeon-latency", "adaptive"]
-    comparison = tiercut.compare("yolov5n", policies, seeds=5, seed=100, frames=frames, **WORLD)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        tiercut.train_policy("yolov5n", "q-learning", **WORLD).save_policy("q.npz")
+        policies = [Trained(dqn.policy), "q.npz:frozen=true", "neurosurgeon-latency", "adaptive"]
+        comparison = tiercut.compare("yolov5n", policies, seeds=5, seed=100, frames=frames, **WORLD)
     for name in comparison.results:
         means = comparison.summary(name)
         print(f"{name:22} {means['miss_rate']:6.1%} missed, {means['device_j']:.2f} J a frame on the device")

@@ -68,7 +68,7 @@ def test_a_measured_profile_on_constant_links(cli, tmp_path):
     ] * 5
 
 
-def test_a_comparison_over_seeds_with_a_scenario(cli, tmp_path):
+def test_a_comparison_over_seeds_with_a_scenario(cli, tmp_path, check_page):
     (tmp_path / "day.csv").write_text("frames,deadline_ms\n30,500\n10,400\n")
     arguments = (
         "simulate",
@@ -84,7 +84,7 @@ def test_a_comparison_over_seeds_with_a_scenario(cli, tmp_path):
     )
     text = cli(*arguments, "--results", "runs.csv", "--report", "report.html").out
     assert all(part in text for part in ("means of 3 runs", "By phase", "minus local", "25.00"))
-    assert "Chosen split" in (tmp_path / "report.html").read_text()
+    assert "Chosen split" in check_page(tmp_path / "report.html")
     rows = rows_of(tmp_path / "runs.csv")
     assert [(row["policy"], row["seed"]) for row in rows] == [
         (name, seed) for name in ("local", "static") for seed in "012"
@@ -96,7 +96,7 @@ def test_a_comparison_over_seeds_with_a_scenario(cli, tmp_path):
 
 def test_the_default_policy_warns_of_a_hopeless_deadline(cli):
     done = cli("simulate", "--deadline-ms", 20, "--frames", 300)
-    assert (done.status, done.err.count("No split can meet")) == (0, 1)
+    assert (done.status, done.err.count("deadline of 20 ms")) == (0, 1)
 
 
 def test_train_prune_and_simulate(cli):

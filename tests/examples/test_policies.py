@@ -20,7 +20,7 @@ def test_dqn_trains_and_is_compared(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert [line.split()[0] for line in lines] == [
         "dqn",
-        "q-learning",
+        "q.npz:frozen=true",
         "neurosurgeon-latency",
         "adaptive",
         "dqn",

@@ -58,7 +58,7 @@ def test_differences_are_paired_and_resampled_by_run():
     by_run = 2 * (9 - 3) / rates - 5 * 0.104  # more on the radio, less on blocks
     interval = comparison.difference("fixed:0,2", "fixed:1,2")["device_j"]
     assert interval.mean == pytest.approx(by_run.mean())
-    assert (interval.high - interval.low) / 2 == pytest.approx(1.96 * by_run.std() / np.sqrt(6), 0.15)
+    assert (interval.high - interval.low) / 2 == pytest.approx(2.571 * by_run.std(ddof=1) / 6**0.5, 0.15)
 
 
 def test_a_kept_result_does_not_outlive_a_change_to_the_policy(tmp_path):

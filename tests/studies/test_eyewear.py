@@ -64,15 +64,14 @@ def test_the_hardware_experiment_matches_the_papers_all_local_run(small):
     assert not all_local.miss_rate.any()
 
 
-def test_the_command_resumes_and_writes_the_report(small, kept, cli, tmp_path, monkeypatch):
+def test_the_command_resumes_and_writes_the_report(small, kept, cli, tmp_path, monkeypatch, check_page):
     monkeypatch.setattr(study, "run_scenario", None)
     sizes = [text for name, size in SIZE.items() for text in (f"--{name}", size)]
     done = cli("study", "eyewear", *sizes, "--keep", kept, "--json", "--report", tmp_path / "study.html")
     assert json.loads(done.out) == small.summary()
     assert "5 of 5 runs were kept" in done.err
-    page = (tmp_path / "study.html").read_text()
+    page = check_page(tmp_path / "study.html")
     assert all(text in page for text in ("does not hold", "only a preview", "departs", "30 splits"))
-    assert len(page) < 4e6
 
 
 @pytest.mark.parametrize(

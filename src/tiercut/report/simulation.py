@@ -1,11 +1,11 @@
 """A simulation's results as tables, for the terminal and for a page."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tiercut.files.disk import PathLike
 from tiercut.intervals import Interval
 from tiercut.report.summaries import HEADINGS, cells, number_text
-from tiercut.simulation.comparison import COMPARED, Comparison
+from tiercut.simulation.comparison import COMPARED, Comparison, Result
 
 MAX_PHASES_SHOWN = 20
 
@@ -19,7 +19,7 @@ class Table(NamedTuple):
 def tables_of(comparison: Comparison) -> list[Table]:
     first, *others = comparison.results
     runs = comparison.results[first]
-    tables = [_summaries(comparison, len(runs), runs[0].settings)]
+    tables = [_summaries(comparison, runs)]
     if 1 < len(runs[0].phases) <= MAX_PHASES_SHOWN:
         tables.append(_phases(comparison))
     if others and len(runs) > 1:
@@ -52,13 +52,19 @@ def write_simulation_report(comparison: Comparison, path: PathLike) -> None:
     page.save(path)
 
 
-def _summaries(comparison: Comparison, runs: int, settings: dict[str, Any]) -> Table:
+def _summaries(comparison: Comparison, runs: list[Result]) -> Table:
     rows = [[name, *cells(comparison.summary(name), list(HEADINGS))] for name in comparison.results]
-    frames = f"{settings['frames']:,} frames"
-    title = f"{settings['profile']}, {frames if runs == 1 else f'means of {runs} runs of {frames}'}"
-    if settings["deadline_ms"] is None and not settings["scenario"]:
-        title += ", no deadline"
-    return Table(["policy", *HEADINGS.values()], rows, title + "; energy is an estimate, by the frame")
+    settings = runs[0].settings
+    edge, cloud = (
+        " or ".join(dict.fromkeys(run.settings[f"{tier}_link"] for run in runs)) for tier in ("edge", "cloud")
+    )
+    goal = f"a deadline of {settings['deadline_ms']:g} ms" if settings["deadline_ms"] else "no deadline"
+    size = f"{settings['frames']:,} frames" + (f", means of {len(runs)} runs" if len(runs) > 1 else "")
+    goal = "a scenario" if settings["scenario"] else goal
+    title = f"{settings['profile']} with {goal}, edge link {edge}, cloud link {cloud}."
+    return Table(
+        ["policy", *HEADINGS.values()], rows, f"{title}\n{size}. Energy is an estimate, for one frame"
+    )
 
 
 def _phases(comparison: Comparison) -> Table:

@@ -65,7 +65,7 @@ def _cases(profile: Profile) -> dict[str, dict[str, Any]]:
         "on good links": {},
         "without a deadline": {"deadline_ms": None},
         "without a cloud": {"cloud_link": None},
-        "on dead links": {"edge_link": 0, "cloud_link": 0},
+        "on dead links": {"edge_link": 0, "cloud_link": 0 if profile.cloud_link else None},
         "through outages": {"edge_link": Trace.from_samples([400, 0, 0.01, 90], 7), "rtt_ms": 20},
         "as the goal and the tiers' speeds change": {"scenario": phases},
     }

@@ -13,8 +13,8 @@ from tiercut.policies.agents.cost import cost, scales_of
 from tiercut.policies.contract import Situation
 from tiercut.policies.fixed import Constant
 from tiercut.policies.steps import Steps
-from tiercut.simulation.building import setting_of, world_of
-from tiercut.simulation.loop import play_one_frame, true_rates
+from tiercut.simulation.building import in_plain_python, setting_of, world_of
+from tiercut.simulation.loop import play_frame, true_rates
 from tiercut.simulation.observer import SIZE, Observer
 from tiercut.simulation.setup import make_setup
 
@@ -48,7 +48,8 @@ class SplitEnv(gymnasium.Env[Observation, np.int64]):
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         seed = int(self.np_random.integers(2**62)) if seed is None else seed
-        self._world = world_of(self.setup.model_copy(update={"seed": seed}), self.setting)
+        # Compiling would save little beside a network's update, and would cost seconds.
+        self._world = in_plain_python(world_of(self.setup.model_copy(update={"seed": seed}), self.setting))
         self._observer, self._situations = Observer(self.setting), self._unfold()
         self._situation, self._last_action = next(self._situations), len(self.setting.actions) - 1
         return self._observer.observe(self._situation), {}
@@ -60,7 +61,7 @@ class SplitEnv(gymnasium.Env[Observation, np.int64]):
             raise InputError(
                 f"An action is a whole number from 0 to {len(self.setting.actions) - 1}, not {action!r}."
             )
-        record = play_one_frame(self._world, cast(Steps, Constant(int(action))), self._situation)
+        record = play_frame(self._world, cast(Steps, Constant(int(action))), self._situation)
         terms = (
             record.device_j,
             record.edge_j,

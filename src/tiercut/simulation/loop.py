@@ -69,9 +69,6 @@ def play_frame(world: World, policy: Steps, before: Situation) -> FrameRecord:
     return record
 
 
-play_one_frame = policy_kernel(play_frame)
-
-
 def _write_row(log: Log, record: FrameRecord) -> None:
     log[record.frame] = (*record, math.nan, math.nan)
 

@@ -1,5 +1,6 @@
 """Everything about a simulated run but its policy."""
 
+import logging
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -92,7 +93,13 @@ def make_setup(
     profile = load_profile(profile)
     if battery is not None:
         options = {"weights": weights_for_battery(battery)} | options
-    no_cloud = cloud_link is None or str(cloud_link).lower() == "none" or profile.cloud_link is None
+    no_cloud = cloud_link is None or str(cloud_link).lower() == "none"
+    if profile.cloud_link is None and not no_cloud:
+        if cloud_link != "5g":  # the default
+            logging.getLogger("tiercut").warning(
+                "%s was profiled without a cloud: simulating two tiers.", profile.name
+            )
+        no_cloud = True
     links: Any = {
         "edge_link": read_link(edge_link),
         "cloud_link": None if no_cloud else read_link(cloud_link),

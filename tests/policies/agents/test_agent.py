@@ -78,7 +78,7 @@ class Driver:
 
     @property
     def visits(self):
-        return self.agent.learned()["visits"].sum()
+        return self.agent.learned()["visits"].sum().round()
 
 
 def test_live_the_table_changes_and_the_links_are_probed_only_as_a_period_ends():
@@ -120,6 +120,16 @@ def test_only_a_real_change_is_charged_as_a_switch():
     assert not alone.policy.learned()["values"].any()
     assert pair.policy.learned()["values"][..., :2].min() == -1
     assert not pair.policy.learned()["values"][..., 2].any()  # doing nothing
+
+
+@pytest.mark.parametrize("agent", ["q-learning", "double-q"])
+def test_a_frozen_agent_keeps_to_what_it_has_tried_and_else_stays_local(agent, tmp_path):
+    world = {"profile": "yolov5n", "deadline_ms": 500, "edge_link": 400, "cloud_link": 400, "log": True}
+    trained = simulate(policy=agent, frames=40, **world)
+    trained.save_policy(path := tmp_path / "agent.npz")
+    tried = {*trained.log["action"], 104}
+    assert set(simulate(policy=f"{path}:frozen=true", **world | {"deadline_ms": 600}).log["action"]) <= tried
+    assert set(simulate(policy=f"{path}:frozen=true", **world | {"edge_link": 100}).log["action"]) == {104}
 
 
 def test_an_agent_trained_on_a_measured_profile_runs_live(tmp_path):

@@ -10,7 +10,7 @@ from tiercut.compiled import compilable
 from tiercut.files.archives import Arrays
 from tiercut.policies.agents.cost import Scales, cost
 from tiercut.policies.agents.states import Ranges, state_of, times_code, widen
-from tiercut.policies.agents.table import Table, forget_visits, row_of
+from tiercut.policies.agents.table import Table, best_tried_column, forget_visits, row_of
 from tiercut.policies.agents.updates import Method, Rule, Transition, epsilon_greedy, update
 from tiercut.policies.contract import Decision, Probe, Situation
 from tiercut.policies.goal import Goal
@@ -105,6 +105,8 @@ def _period_is_over(agent: Agent, situation: Situation) -> bool:
 def _learn_and_pick(agent: Agent, row: int) -> int:
     """SARSA picks first, as its update needs the action that it will take. The others pick afterwards."""
     table, rule, mind = agent.table, agent.rule, agent.mind[0]
+    if not agent.control.learns and rule.epsilon == 0:
+        return best_tried_column(table, row, len(agent.actions) - 1)  # else the most local split
     picked = epsilon_greedy(table, rule, row) if rule.method == Method.SARSA else -1
     for index in range(mind["buffered"]):
         frame, is_last = agent.buffer[index], index == mind["buffered"] - 1

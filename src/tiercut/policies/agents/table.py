@@ -11,6 +11,7 @@ from tiercut.policies.agents.states import STATES
 
 MAX_CELLS = 2**24  # a layer; beyond that, new states share rows with others
 VERY_WIDE = 1e10
+TRIED_BEFORE = 1e-30  # visits that count for nothing, but still say that an action was tried
 ACTING = 0  # the layer that an agent acts on. Double Q keeps its two tables in layers 1 and 2, their sum here
 
 HEAD = np.dtype(
@@ -97,6 +98,19 @@ def best_column(table: Table, layer: int, row: int, draw: float) -> int:
 
 
 @compilable
+def best_tried_column(table: Table, row: int, otherwise: int) -> int:
+    """An action that was never tried looks best, at zero. That is only of use to an agent that learns."""
+    first_table = min(len(table.visits) - 1, 1)
+    best, winner = -math.inf, otherwise
+    for column, value in enumerate(table.values[ACTING, row]):
+        if value > best and table.visits[first_table, row, column] > 0 and table.visits[-1, row, column] > 0:
+            best, winner = value, column
+    return winner
+
+
+@compilable
 def forget_visits(table: Table) -> None:
     for layer in range(len(table.visits)):
-        table.visits[layer, : table.used_rows[0]] = 0
+        for row in range(table.used_rows[0]):
+            for column in range(table.visits.shape[2]):
+                table.visits[layer, row, column] = min(table.visits[layer, row, column], TRIED_BEFORE)
