@@ -17,9 +17,9 @@ from tiercut.pipeline.loading import load_pipeline
 EXAMPLE = f"{Path(__file__).parents[1]}/examples/read_and_classify.py:pipeline"
 PHOTO = SHARED / "data/photos/coco-cc-by/000000058636.jpg"
 RATES_MBPS = (0.5, 1.5, 6, 50)
-ROUNDS = 3
+ROUNDS, SECONDS_A_RATE = 3, 8
 SLOWDOWN = (6, 1.5, 1)
-SWING = tiercut.Trace.from_samples([50, 0.5, 1.5], period_s=4)
+SWING = tiercut.Trace.from_samples([50, 0.5, 1.5], period_s=3.5)
 
 
 def profit(record, local):
@@ -44,8 +44,12 @@ class Bench:
         """The three take turns, so that a change in the machine's speed reaches them alike."""
         self.testbed.set_link("edge", mbps)
         time.sleep(0.3)
-        rounds = [[self.frame(on_edge) for on_edge in ((), self.free, None)] for _ in range(ROUNDS)]
-        local, edge, planned = zip(*rounds, strict=True)
+        local, edge, planned = [], [], []
+        until_s = time.monotonic() + SECONDS_A_RATE
+        while len(planned) < ROUNDS or time.monotonic() < until_s:
+            local += [self.frame(())] if len(local) < ROUNDS else []
+            edge.append(self.frame(self.free))
+            planned.append(self.frame())
         self.local += local
         ours, all_edge = (statistics.median(profit(each, local) for each in run) for run in (planned, edge))
         chosen = frozenset(planned[-1].on_edge)

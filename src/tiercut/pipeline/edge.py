@@ -5,15 +5,17 @@ import math
 import os
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 
 from tiercut import wire
 from tiercut.pipeline.timings import Recent
 from tiercut.profiles.record import Reason
 from tiercut.transport import tiercut_pb2 as pb
+from tiercut.transport.attention import attention
 from tiercut.transport.call import Call
 from tiercut.transport.hop import Hop
-from tiercut.transport.link import FIRST_GUESS_MBPS, MIN_PROBE_BYTES
+from tiercut.transport.link import FIRST_GUESS_MBPS, MIN_PROBE_BYTES, PROBE_SEND_MS
 from tiercut.transport.security import Security
 from tiercut.transport.stopwatch import now_ms
 
@@ -22,7 +24,7 @@ SURVEY_PROBES = 4
 SURVEY_PATIENCE_MS = 1000
 JUMP = 1.5  # a reading that differs by this factor is a new rate, not noise
 MIN_MBPS = 1e-3
-WAIT_SHARE = 0.025  # of the all-local time: a probe that is no longer than this is waited for
+WAIT_SHARE = 0.025  # of the all-local time: the longest that a frame waits for a probe
 MIN_DOWNLOAD_MS = 20
 END_AGAIN_S = 0.2
 
@@ -37,6 +39,7 @@ class Edge:
         self.uplink_mbps = FIRST_GUESS_MBPS
         self._download_gain = Recent(1.0)
         self._read_at_ms = -math.inf
+        self._rtt_ms = math.inf
         self._pid = os.getpid()
 
     @property
@@ -59,7 +62,10 @@ class Edge:
         return self.uplink_mbps * self._download_gain.typical
 
     def note_upload(self, call: Call) -> None:
-        mbps = call.mbps
+        mbps, took_ms = call.mbps, call.waited_ms - self._least_rtt_ms()
+        if call.header.HasField("probe") and len(call.payload) == MIN_PROBE_BYTES and took_ms > PROBE_SEND_MS:
+            # It is two packets, and the worker cannot time the first. On a slow link our own clock is better.
+            mbps = min(mbps, MIN_PROBE_BYTES / (125 * took_ms))
         if len(call.payload) >= MIN_PROBE_BYTES and 0 <= mbps < math.inf:
             is_noise = 1 / JUMP < mbps / self.uplink_mbps < JUMP
             self.uplink_mbps = (mbps + self.uplink_mbps) / 2 if is_noise else max(mbps, MIN_MBPS)
@@ -71,14 +77,20 @@ class Edge:
             self._download_gain.add(size_bytes / (125 * max(took_ms, 1.0)) / self.uplink_mbps)
 
     def refresh(self, all_local_ms: float) -> list[Call]:
-        """Probe a link that no frame has read lately. Returns the probes."""
+        """Probe a link that no frame has read lately. Returns the probes.
+
+        The frame waits only long enough to learn that the link has become much faster.
+        """
         if now_ms() - self._read_at_ms < STALE_MS or self.open_calls:
             return []
-        self._read_at_ms = now_ms()
-        if self.hop.link.first_reading_ms <= WAIT_SHARE * all_local_ms:
-            return self.survey(self.hop.probe_patience_ms)
-        call = self.hop.probe()
-        call.when_ended(lambda: self.note_upload(call))
+        self._read_at_ms, call = now_ms(), self.hop.probe()
+        wait_ms = 1.25 * self._least_rtt_ms() + PROBE_SEND_MS / 2
+        if wait_ms <= WAIT_SHARE * all_local_ms and call.wait(wait_ms):
+            return [call, *(self.survey(self.hop.probe_patience_ms) if self._has_risen(call) else ())]
+        meanwhile = ExitStack()
+        meanwhile.enter_context(attention())  # or the frame's tasks would hold the probe up
+        meanwhile.callback(self.note_upload, call)
+        call.when_ended(meanwhile.close)
         _later(STALE_MS / 1e3, call.abandon)
         return [call]
 
@@ -87,13 +99,21 @@ class Edge:
         calls = []
         for _ in range(SURVEY_PROBES):
             calls.append(call := self.hop.probe())
-            before_mbps = self.uplink_mbps
             call.wait(patience_ms)
             call.abandon()
-            self.note_upload(call)
-            if not (call.answered and call.mbps > JUMP * before_mbps):
+            if not self._has_risen(call):
                 break
         return calls
+
+    def _least_rtt_ms(self) -> float:
+        """On a slow link, later readings include the time of a whole packet."""
+        self._rtt_ms = min(self._rtt_ms, self.hop.link.rtt_ms or math.inf)
+        return min(self._rtt_ms, self.hop.link.rtt_ms)
+
+    def _has_risen(self, probe: Call) -> bool:
+        before_mbps = self.uplink_mbps
+        self.note_upload(probe)
+        return probe.answered and self.uplink_mbps > JUMP * before_mbps
 
     def end_frame(self, number: int) -> None:
         """Have the worker free a frame that will not reach its last step."""

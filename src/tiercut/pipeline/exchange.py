@@ -1,6 +1,5 @@
 """One frame's calls to the edge. They leave as their values are ready, whatever the device is doing."""
 
-import math
 import threading
 from collections import deque
 from functools import partial
@@ -35,12 +34,14 @@ class Exchange:
         return self.calls[step] if step < len(self.calls) else None
 
     def upload_left_ms(self, after_ms: float) -> float:
-        """What the uploads under way still need, by one that has gone on for so long. Else 0."""
+        """The least that the uploads still need, judged by one that has gone on for so long. Else 0."""
         unsent = [call for call in self.calls if call.reason is None and not call.is_delivered]
-        if not unsent or now_ms() - unsent[0].marked_ms < after_ms or math.isnan(mbps := unsent[0].mbps):
+        # Not `call.mbps`, which counts the wait behind the frame's other uploads against the link.
+        if not unsent or (sending_ms := now_ms() - unsent[0].marked_ms) < after_ms:
             return 0.0
         left_bytes = sum(len(call.payload) - call.delivered_bytes for call in unsent)
-        return left_bytes / (125 * mbps) if mbps else 0.0  # silence is for the timer to judge
+        crossed_bytes = unsent[0].delivered_bytes + self._edge.hop.link.chunk_bytes  # at most
+        return left_bytes * sending_ms / crossed_bytes
 
     def close(self) -> list[Call]:
         """Hands over the calls: their callbacks hold this object, and their payloads must not linger."""
