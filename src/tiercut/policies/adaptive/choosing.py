@@ -6,7 +6,6 @@ from typing import Any
 from tiercut.policies.adaptive.costs import Guard, answer_by, first_reading_ms, last_safe_ms
 from tiercut.policies.adaptive.hedging import UNWATCHED, class_of
 from tiercut.policies.adaptive.notes import open_note
-from tiercut.policies.adaptive.offers import USUAL_LUCK
 from tiercut.policies.adaptive.pricing import can_watch, price, sure_cost
 from tiercut.policies.adaptive.rates import MS_A_BIT, bin_at
 from tiercut.policies.adaptive.records import Record, part
@@ -30,7 +29,7 @@ def choose_action(state: Any, situation: Situation) -> Decision:
         prepare(state, situation)
     offer_of(state, row, offer)
     guard = price(offer, desk.terms, desk.outlook, elapsed_ms)
-    note.miss_chance, note.typical_ms = guard.miss_chance, offer.ready_ms
+    note.miss_chance = guard.miss_chance
     if not state.actions[row].uses_edge:
         return Decision(row, math.inf, False, math.inf, math.inf)
     return _guarded(offer, guard, desk, note, elapsed_ms + offer.ready_ms)
@@ -55,7 +54,6 @@ def _guarded(offer: Record, guard: Guard, desk: Record, note: Record, start_ms: 
     """When to review a frame whose transfer begins at `start_ms`, and when to take it back."""
     terms, safe_ms = desk.terms, last_safe_ms(offer, desk.terms)
     sending_ms = offer.bits * MS_A_BIT[bin_at(desk.belief.chances, 0.5)]
-    note.typical_ms = start_ms + sending_ms + offer.tail_ms[USUAL_LUCK]
     take_back_ms, race, reading_ms = guard.take_back_ms, guard.race, first_reading_ms(offer, start_ms)
     if note.trial:
         take_back_ms, race = (
@@ -64,7 +62,11 @@ def _guarded(offer: Record, guard: Guard, desk: Record, note: Record, start_ms: 
         )
     watched = can_watch(offer, terms, start_ms) and not note.trial
     late = answer_by(offer, desk.outlook, start_ms, terms.deadline_ms).late
-    note.late_class, note.per_j = class_of(late) if watched else UNWATCHED, terms.per_j
+    note.late_class, note.per_j, note.per_ms = (
+        class_of(late) if watched else UNWATCHED,
+        terms.per_j,
+        terms.per_ms,
+    )
     note.sure_cost = offer.device_cost + sure_cost(offer, terms, desk.outlook, start_ms, late)
     latest_ms = safe_ms if watched else max(take_back_ms - MOMENT_MS, reading_ms + MOMENT_MS)
     review_ms = min(reading_ms + OVERDUE * sending_ms, latest_ms)

@@ -127,7 +127,7 @@ def _learn_weights(cue: Record, belief: Record, outcome: int) -> None:
 @part
 def _learn_bell(cue: Record, error: float) -> None:
     """Outliers are clipped: the other forecasts see to them."""
-    gain = 1 / min(cue.count + 1, BIAS_MEMORY)
+    gain = 1 / min(cue.count + 0.5, BIAS_MEMORY)
     off = min(max(error - cue.bias, -2.5 * cue.sigma), 2.5 * cue.sigma)
     cue.bias += gain * off
     cue.sigma = max(

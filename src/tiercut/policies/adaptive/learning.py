@@ -36,7 +36,11 @@ def learn_frame(state: Any, situation: Situation, record: FrameRecord) -> None:
     learn_speeds(memory, state.actions, situation, record, note.called_off)
     spent_j = record.device_j - radio_j(action.device_radio_watts, PROBE_SEND_MS * (record.probe_ms > 0))
     learn_hedging(memory.hedging, note.late_class, note.per_j * spent_j + note.risked - note.sure_cost)
-    count_use(run.edge_trial, answered and not record.missed, note.trial)
+    count_use(
+        run.edge_trial,
+        answered and (not note.trial or _paid_off(action, note, situation, record)),
+        note.trial,
+    )
     count_use(run.cloud_trial, answered and action.uses_cloud, False)
     _count_miss(run, note, situation, record.missed, was_asked)
 
@@ -78,10 +82,19 @@ def _learn_look(link: Record, look: Record, desk: Record, record: FrameRecord, m
 
 
 @part
+def _paid_off(action: Action, note: Record, situation: Situation, record: FrameRecord) -> bool:
+    """Whether a trial, without the race that guarded it, was in time and cheaper than all-local."""
+    spent_j = action.device_compute_j * situation.scale + radio_j(
+        action.device_radio_watts, record.edge_link_ms
+    )
+    return bool(not record.missed and note.per_j * spent_j + note.per_ms * record.latency_ms < 1)
+
+
+@part
 def _count_miss(run: Record, note: Record, situation: Situation, missed: bool, was_asked: bool) -> None:
     hopeless = missed and note.miss_chance > HOPELESS_CHANCE
     spend(run.budget, situation.goal.miss_budget, missed, not hopeless)
     if was_asked and not note.trial:
         run.hopeless_frames = run.hopeless_frames + 1 if hopeless else 0.0
         if run.hopeless_frames == HOPELESS_FRAMES:
-            run.hopeless_deadline_ms, run.fastest_ms = situation.goal.deadline_ms, note.typical_ms
+            run.hopeless_deadline_ms = situation.goal.deadline_ms

@@ -13,8 +13,8 @@ LOOK = record_type("reading", "bits", "seen_ms", half=np.int64)
 
 NOTE = record_type(
     "miss_chance",
-    "typical_ms",
     "per_j",
+    "per_ms",
     "sure_cost",  # of its energy, if reviews never erred
     "risked",  # the price of the chance of a miss that a review took
     "total_bits",

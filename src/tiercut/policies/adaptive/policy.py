@@ -10,7 +10,7 @@ from tiercut.files.archives import Arrays
 from tiercut.policies.adaptive.budget import start_budget
 from tiercut.policies.adaptive.choosing import choose_action
 from tiercut.policies.adaptive.keeping import learned_arrays, restore
-from tiercut.policies.adaptive.learning import learn_frame
+from tiercut.policies.adaptive.learning import HOPELESS_FRAMES, learn_frame
 from tiercut.policies.adaptive.links import start_link
 from tiercut.policies.adaptive.notes import FRAMES_IN_FLIGHT, NOTE
 from tiercut.policies.adaptive.offers import ENCODINGS, offer_slots
@@ -50,12 +50,11 @@ class Learner(NamedTuple):
         return learned_arrays(self.memory, self.sizes)
 
     def warning(self) -> str | None:
-        run = self.run[0]
-        if not run.hopeless_deadline_ms:
+        if not (deadline_ms := self.run[0].hopeless_deadline_ms):
             return None
         return (
-            f"No split can meet the deadline of {run.hopeless_deadline_ms:.4g} ms at the current speeds: "
-            f"the one chosen takes about {run.fastest_ms:.4g} ms. Missing as few frames as possible."
+            f"No split can meet the deadline of {deadline_ms:.4g} ms at the speeds of {HOPELESS_FRAMES} frames in a row. "
+            "While that lasts, the policy misses as few as it can."
         )
 
 

@@ -17,11 +17,12 @@ READING_CHANCES = np.array([0.01, 0.04, 0.15, 0.3, 0.3, 0.15, 0.05])
 READING_MIDDLES = np.cumsum(READING_CHANCES) - READING_CHANCES / 2
 # A reading also teaches. For each frame without one, it is worth so much more.
 EDGE_CURIOSITY, CLOUD_CURIOSITY = 0.002, 0.0003
+TRIAL_CURIOSITY = 0.3
 
 
 def pick_probe(state: Any, situation: Situation) -> Probe:
-    memory, desk, first = state.memory[0], state.desk[0], state.actions[0]
-    if not (state.run[0].probes and first.uses_edge):
+    memory, run, desk, first = state.memory[0], state.run[0], state.desk[0], state.actions[0]
+    if not (run.probes and first.uses_edge):
         return Probe.NONE
     prepare(state, situation)
     list_offers(state)
@@ -32,6 +33,13 @@ def pick_probe(state: Any, situation: Situation) -> Probe:
         delay_cost = cheapest(state.offers, desk, probe_ms + first.cloud_rtt_ms)[1] - cost
         if min(CLOUD_CURIOSITY * memory.cloud_link.age, 1.0) > radio_cost + delay_cost:
             return Probe.BOTH_LINKS
+    if (
+        not state.actions[state.offers[blind].row].uses_edge
+        and run.edge_trial.idle >= run.edge_trial.patience
+    ):
+        # A trial follows, and shows how true probes read.
+        if cheapest(state.offers, desk, probe_ms)[1] - cost < TRIAL_CURIOSITY:
+            return Probe.EDGE_LINK
     gain = _gain(memory.edge_link.probe_cue, state.offers, desk, blind, probe_ms)
     curiosity = min(EDGE_CURIOSITY * memory.edge_link.age, 1.0)
     return Probe.EDGE_LINK if gain + curiosity > radio_cost else Probe.NONE

@@ -40,7 +40,6 @@ RUN = record_type(
     "regret",  # what keeping the current action has cost
     "hopeless_frames",
     "hopeless_deadline_ms",
-    "fastest_ms",
     probes=np.bool_,
     current=np.int64,
     budget=BUDGET,

@@ -25,7 +25,7 @@ def is_due(trial: Record) -> bool:
 def count_use(trial: Record, used: bool, as_trial: bool) -> None:
     trial.idle = 0.0 if used else trial.idle + 1
     if used:
-        trial.patience = max((0.6 if as_trial else 0.95) * trial.patience, FIRST_PATIENCE)
+        trial.patience = max((0.5 if as_trial else 0.95) * trial.patience, FIRST_PATIENCE)
 
 
 @part
