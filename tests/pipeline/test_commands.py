@@ -49,7 +49,7 @@ def edge(folder):
             worker.terminate()
 
 
-def test_run_compares_planners_against_a_worker(cli, edge, tmp_path):
+def test_run_compares_planners_against_a_worker(cli, edge, tmp_path, check_page):
     files = "--log", tmp_path / "log.csv", "--report", tmp_path / "run.html", "-o", tmp_path / "out"
     planners = "--planner", "edge", "--planner", "local"
     done = cli(
@@ -64,9 +64,9 @@ def test_run_compares_planners_against_a_worker(cli, edge, tmp_path):
     assert rows == [("edge", "<b>facts")] * 3 + [("local", "")] * 3
     with np.load(tmp_path / "out" / "frame-000002.npz") as saved:
         assert json.loads(saved["<b>facts"].item()) == {"shape": [10, 20, 3], "red": [200]}
-    page = (tmp_path / "run.html").read_text()
+    page = check_page(tmp_path / "run.html")
     assert page.count("Planned: ") == page.count("Measured: ") == 2
-    assert "<b>facts" not in page
+    assert "<b>facts" in page
 
 
 def test_run_starts_a_testbed_of_two_tiers(cli):
@@ -116,6 +116,8 @@ def test_what_makes_no_sense_is_refused(cli, arguments, message):
     assert message in done.err
 
 
-def test_the_testbed_says_that_it_needs_a_file():
+def test_the_testbed_needs_a_file_and_has_no_cloud():
     with pytest.raises(tiercut.InputError, match=r"app\.py:pipeline"):
         tiercut.Testbed(load_pipeline("app.py:pipeline"))
+    with pytest.raises(tiercut.InputError, match="Drop `cloud_link`"):
+        tiercut.Testbed("app.py:pipeline", cloud_link="9Mbps")

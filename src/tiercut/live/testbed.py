@@ -22,6 +22,7 @@ from tiercut.transport.stopwatch import check_slowdown
 LinkLike = Trace | PathLike | float
 
 UNPACED = "loopback"
+CLOUD_LINK = "5g"
 MAX_RTT_MS = 1000
 
 
@@ -45,7 +46,7 @@ class Testbed:
         self,
         *served: PathLike,
         edge_link: LinkLike = "wifi",
-        cloud_link: LinkLike | None = "5g",
+        cloud_link: LinkLike | None = CLOUD_LINK,
         rtt_ms: float = 2.0,
         slowdown: Sequence[float] = Slowdown(),
         **worker_options: Any,
@@ -58,7 +59,9 @@ class Testbed:
         if not all(isinstance(each, str | os.PathLike) for each in served):
             raise InputError("The testbed's workers load files. Name a model's, or write app.py:pipeline.")
         if all(map(is_pipeline, served)):
-            cloud_link = None  # a pipeline has two tiers
+            if cloud_link not in (None, CLOUD_LINK):
+                raise InputError("A pipeline runs on the device and the edge. Drop `cloud_link`.")
+            cloud_link = None
         self.traces = {"edge": _read(edge_link)} | (
             {} if cloud_link is None else {"cloud": _read(cloud_link)}
         )

@@ -107,10 +107,8 @@ class Placer:
 
     def _unplanned(self, request: Request, forced: Collection[str] | None, pinned: list[str]) -> Choice:
         deadline_ms = self._settings.deadline_ms
-        patience_ms = (
-            math.inf if pinned else UNMEASURED_PATIENCE_MS if deadline_ms == math.inf else deadline_ms
-        )
-        placement = Placement(request.tasks, {*pinned, *(forced or ())}, patience_ms)
+        patience_ms = deadline_ms if deadline_ms < math.inf else UNMEASURED_PATIENCE_MS
+        placement = Placement(request.tasks, {*pinned, *(forced or ())}, math.inf if pinned else patience_ms)
         if forced is not None:
             return Choice(placement)
         return Choice(placement, None, self._edge.hop.why_down if self._edge.is_down else Reason.PROFILING)
