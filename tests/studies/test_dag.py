@@ -14,7 +14,7 @@ from tiercut.sweeps import Sweep
 SMALL = {"quick": True, "graphs": 2, "time_limit_s": 0.005}
 
 
-def test_the_command_runs_every_case_and_sets_the_papers_figures_beside_ours(cli, tmp_path):
+def test_the_command_runs_every_case_and_sets_the_papers_figures_beside_ours(cli, check_page, tmp_path):
     report = tmp_path / "dag.html"
     done = cli("study", "dag", "--quick", "--graphs", 2, "--time-limit-s", 0.005, "-o", report, "--json")
     cases = {Case(*(each[key] for key in Case._fields)): each for each in json.loads(done.out)["cases"]}
@@ -26,7 +26,7 @@ def test_the_command_runs_every_case_and_sets_the_papers_figures_beside_ours(cli
     for name in ("neural", "heft", "edge"):
         assert profits[name] == pytest.approx(fmean(plan(graph, name, "always").profit for graph in slow))
     assert all(each["profit"]["neural"] <= each["bound"] + 1e-9 for each in cases.values())
-    page = report.read_text()
+    page = check_page(report)
     assert "(0.543)" in page
     assert "nothing was retrained" in page
 

@@ -50,7 +50,8 @@ def test_asynchronous_workers_learn_where_offloading_everything_is_wrong(tmp_pat
     assert planner.record.curve[0].share < 0.5
 
 
-def test_each_worker_is_a_process_that_updates_the_shared_parameters(tmp_path):
+def test_each_worker_is_a_process_that_updates_the_shared_parameters(tmp_path, monkeypatch):
+    monkeypatch.delattr("tiercut.training.worker.Worker.update")  # in this process alone
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "a.onnx", workers=2, updates=1000, on_progress=Interrupt(40))
     counts = torch.load(tmp_path / "a.onnx.checkpoint", weights_only=True)["counts"]

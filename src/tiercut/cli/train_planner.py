@@ -12,7 +12,8 @@ from tiercut.cli.output import progress_bar, say, show, show_json
 def train_planner(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.onnx", help="Where to save it.")],
     graphs: Annotated[
-        list[Path] | None, Argument(metavar="[GRAPH]...", help="Learn from these, not from generated graphs.")
+        list[Path] | None,
+        Argument(metavar="[GRAPH]...", help="Files or folders, in place of generated graphs."),
     ] = None,
     recipe: Annotated[
         str,
@@ -31,16 +32,17 @@ def train_planner(
     as_json: options.AsJson = False,
 ) -> None:
     """Train a neural planner for `plan --planner FILE.onnx`. The same command resumes an interrupted one."""
-    from tiercut.graphs.reading import read_graph
+    from tiercut.graphs.reading import graph_files, read_graph
     from tiercut.training import planner as training
 
     training.require_torch()
-    options.check_outputs([output], graphs or [])
-    model: Any = transfers  # the library checks it
+    files = graph_files(graphs or [])
+    options.check_outputs([output], files)
+    model: Any = transfers and transfers.lower()  # the library checks it
     with progress_bar("Training") as on_progress:
         planner = training.train_planner(
             output,
-            [read_graph(path) for path in graphs] if graphs else None,
+            [read_graph(path) for path in files] if files else None,
             recipe=recipe,
             transfers=model,
             updates=updates,
@@ -54,5 +56,5 @@ def train_planner(
     if as_json:
         show_json(last.model_dump())
     else:
-        show(str(last))
+        show(f"Trained for {last}.")
     say(f"Saved the planner as {output}")

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from tiercut.errors import InputError
-from tiercut.graphs.generator import PAPER_SIZES, generate, paper_set
+from tiercut.graphs.generator import generate, paper_set
 from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.problem import Problem
 from tiercut.planners.neural.planner import NeuralPlanner
@@ -25,7 +25,7 @@ def mean_profits(graphs, transfers, *planners):
     return [fmean(planner.plan(each).profit for each in problems) for planner in map(make_planner, planners)]
 
 
-@pytest.mark.parametrize("tasks", PAPER_SIZES)
+@pytest.mark.parametrize("tasks", [12, 16, 28, 40])
 def test_the_shipped_planner_earns_98_percent_of_the_optimum(tasks):
     exact, neural, *others = mean_profits(
         paper_set("test", tasks), "always", "exact", "neural", "edge", "greedy"

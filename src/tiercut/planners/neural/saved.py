@@ -38,7 +38,7 @@ class PlannerRecord(Stored):
 
     features: FeatureVersion
     reach: PositiveInt
-    training: dict[str, str | float | None] = Field(default_factory=dict)
+    training: dict[str, str | bool | int | float | None] = Field(default_factory=dict)
     curve: list[Checkup] = Field(default_factory=list)
 
 

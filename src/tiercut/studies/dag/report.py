@@ -46,7 +46,10 @@ def write_report(study: "DagStudy", path: PathLike) -> None:
         page.heading(f"Bandwidth, {family} graphs (Fig. 5)")
         _add_sweep(page, {case: study.outcomes[case] for case in cases})
     page.heading("Beyond the paper")
-    page.text("Larger graphs, and data that moves only to cross sides. Shares are of exact's mean profit.")
+    page.text(
+        "Larger graphs, and data that moves only to cross sides. Shares are of exact's mean profit, "
+        "and can pass 100 where exact ran out of time."
+    )
     page.table(*study.table(BEYOND))
     page.heading("Training")
     page.text("Each planner's mean profit on its own validation graphs, as a share of exact's.")
@@ -55,7 +58,9 @@ def write_report(study: "DagStudy", path: PathLike) -> None:
     page.text("The median for an independent graph, with its ordering and pricing, on this machine.")
     timed = {case: study.outcomes[case] for case in TABLES["independent"]}
     page.figure(
-        _lines(timed, "tasks", "time (ms)", lambda row, name: row.median_ms[name]).update_yaxes(type="log"),
+        _lines(timed, "tasks", "time (ms)", lambda row, name: row.median_ms[name]).update_yaxes(
+            type="log", dtick="D2"
+        ),
         420,
     )
     page.save(path)
@@ -86,7 +91,7 @@ def _profits(page: Page, rows: Rows, across: str, published: Callable[[str, Case
 
     def cell(name: str, case: Case) -> str:
         theirs = published(name, case)
-        return f"{rows[case].mean(name):.3f}" + (
+        return f"{rows[case].mean(name):z.3f}" + (
             "" if theirs is None else f"\N{NO-BREAK SPACE}({theirs:.3f})"
         )
 
@@ -94,14 +99,14 @@ def _profits(page: Page, rows: Rows, across: str, published: Callable[[str, Case
     lines += [
         ["exact's bound", *(f"{row.bound:.3f}" for row in rows.values())],
         ["proved optimal", *(str(row.proved) for row in rows.values())],
-        ["neural's shortfall, 95%", *map(_shortfall, rows.values())],
+        ["neural's loss, 95% interval", *map(_shortfall, rows.values())],
     ]
     page.table([_AXES[across], *(str(getattr(case, across)) for case in rows)], lines)
 
 
 def _shortfall(row: Outcome) -> str:
     interval = mean_interval(row.profits["exact"] - row.profits["neural"])
-    return f"{interval.low:.3f} to {interval.high:.3f}" if len(row.profits["exact"]) > 1 else ""
+    return f"{interval.low:z.3f} to {interval.high:z.3f}" if len(row.profits["exact"]) > 1 else ""
 
 
 def _planners(rows: Rows) -> list[str]:

@@ -20,7 +20,7 @@ from tiercut.sweeps import Sweep
 from tiercut.training.recipes import Recipe
 
 QUICK_GRAPHS, MAX_GRAPHS = 30, 10_000
-QUICK_TIME_LIMIT_S = 0.03
+QUICK_TIME_LIMIT_S = 0.1
 
 
 @dataclass(frozen=True)
