@@ -48,11 +48,14 @@ class Edge:
             self._cloud_mbps, self._cloud_seen_ms, self.cloud_rtt_ms = cloud_mbps, now_ms(), onward.rtt_ms
         return edge_mbps, cloud_mbps
 
-    def probe(self, probe: Probe, patience_ms: float | None = None) -> tuple[float, float, Call]:
+    def probe(
+        self, probe: Probe, patience_ms: float | None = None, longest_ms: float = math.inf
+    ) -> tuple[float, float, Call]:
         """Read the links now. One that was asked for and gave no reading counts as down."""
         onward = probe == Probe.BOTH_LINKS and self.has_cloud
         call = self.hop.probe(onward)
-        call.wait(patience_ms or self.hop.probe_patience_ms + (3 * self.cloud_rtt_ms + 25 if onward else 0))
+        usual_ms = self.hop.probe_patience_ms + (3 * self.cloud_rtt_ms + 25 if onward else 0)
+        call.wait(patience_ms or min(usual_ms, max(longest_ms, self.hop.probe_patience_ms / 2)))
         call.abandon()
         edge_mbps, cloud_mbps = self.note(call)
         return _or_zero(edge_mbps), _or_zero(cloud_mbps) if probe == Probe.BOTH_LINKS else math.nan, call

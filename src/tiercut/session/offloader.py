@@ -88,8 +88,11 @@ class Offloader:
         """The situation after the probe, if one is asked for, and the radio's time for it."""
         if probe == Probe.NONE:
             return situation, 0.0
-        with attention():
-            edge_mbps, cloud_mbps, call = self._edge.probe(probe)
+        slack_ms = frame.time_left_ms - self._all_local_ms * situation.scale
+        with attention():  # a slow probe must not be what makes the device late
+            edge_mbps, cloud_mbps, call = self._edge.probe(
+                probe, longest_ms=slack_ms / 2 if slack_ms > 0 else math.inf
+            )
         frame.facts |= {"probe_ms": call.waited_ms, "sent_bytes": call.sent_bytes}
         probed = situation._replace(
             probed_edge_mbps=edge_mbps, probed_cloud_mbps=cloud_mbps, elapsed_ms=frame.elapsed_ms

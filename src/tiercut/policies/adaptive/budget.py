@@ -10,7 +10,8 @@ GAIN = 0.15  # one miss raises the price's logarithm by so much
 USUAL_PRICE = 0.05  # over the budget: misses that use all of it cost this share of all-local
 LEAST_STEER, MOST_STEER = -3.0, 3.0
 RESERVE = 4.0  # with fewer misses to spare, each one raises the price steeply
-RESERVE_GAIN, MOST_RESERVE_STEER = 0.45, 6.0
+RESERVE_GAIN = 0.45
+MOST_RISE = 4.5  # of the logarithm, by both together: beyond it, risks too small to be known would decide
 # Neither a calm hour nor one long outage may rule what follows.
 MOST_SAVED_FRAMES, MOST_DEBT = 1000, 4.0
 LEAST_BUDGET = 1e-4
@@ -28,7 +29,7 @@ def miss_price(budget: Record, miss_budget: float) -> float:
     return (
         USUAL_PRICE
         / (miss_budget + LEAST_BUDGET)
-        * math.exp(budget.steer + min(RESERVE_GAIN * short * short, MOST_RESERVE_STEER))
+        * math.exp(min(budget.steer + RESERVE_GAIN * short * short, MOST_RISE))
     )
 
 

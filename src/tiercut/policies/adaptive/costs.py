@@ -45,9 +45,9 @@ def answer_by(offer: Record, outlook: Record, start_ms: float, limit_ms: float) 
 
 
 @part
-def device_late(terms: Record, start_ms: float, busy_ms: float) -> float:
+def device_late(offer: Record, terms: Record, start_ms: float, busy_ms: float) -> float:
     """The chance that the device's own work ends after the deadline. Its time has exponential tails."""
-    spreads = (terms.deadline_ms - start_ms - busy_ms) / (terms.device_jitter * busy_ms + 1e-9)
+    spreads = (terms.deadline_ms - start_ms - busy_ms) / (offer.jitter * busy_ms + 1e-9)
     tail = 0.5 * math.exp(-abs(spreads)) if abs(spreads) < 30 else 0.0
     return tail if spreads > 0 else 1 - tail
 
@@ -55,7 +55,7 @@ def device_late(terms: Record, start_ms: float, busy_ms: float) -> float:
 @part
 def last_safe_ms(offer: Record, terms: Record) -> float:
     """The last moment at which the device can take the frame back and still be in time."""
-    return float(terms.deadline_ms - offer.rescue_ms * terms.safety)
+    return float(terms.deadline_ms - offer.rescue_ms * (1 + terms.safe_spreads * offer.jitter))
 
 
 @part
@@ -66,7 +66,7 @@ def first_reading_ms(offer: Record, start_ms: float) -> float:
 @part
 def taken_back(offer: Record, terms: Record, outlook: Record, start_ms: float, at_ms: float) -> Guard:
     """Taking the frame back at `at_ms` if there is no answer, with a race or without: the cheaper."""
-    done_ms, late_here = at_ms + offer.rescue_ms, device_late(terms, at_ms, offer.rescue_ms)
+    done_ms, late_here = at_ms + offer.rescue_ms, device_late(offer, terms, at_ms, offer.rescue_ms)
     waited, raced = answer_by(offer, outlook, start_ms, at_ms), answer_by(offer, outlook, start_ms, done_ms)
     racing_ms, late_there = raced.until_ms - waited.until_ms, waited.late
     if at_ms < terms.deadline_ms:

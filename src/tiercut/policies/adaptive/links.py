@@ -63,11 +63,11 @@ def learn_link(link: Record, probed_mbps: float, got_mbps: float, belief: Record
         sharpen(belief, link.probe_cue, place_of(probed_mbps))
     if probed and sent:
         teach(link.probe_cue, belief, outcome)
-    _note_rate(link, outcome if sent else float(bin_at(belief.chances, 0.5)))
+    note_rate(link, outcome if sent else float(bin_at(belief.chances, 0.5)))
 
 
 @part
-def _note_rate(link: Record, place: float) -> None:
+def note_rate(link: Record, place: float) -> None:
     link.count += link.count < LONG_RUN_MEMORY
     reach = int(abs(place - link.last) / 4) if link.count > 1 else 4
     fade_in(link.long_run, int(place + 0.5), reach, 1 / (link.count + 1))

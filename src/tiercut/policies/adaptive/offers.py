@@ -78,15 +78,14 @@ def make_offer(
     action: Action, memory: Record, run: Record, terms: Record, size: float, offer: Record
 ) -> None:
     """`size` is how many times the profile's bytes this action has been sending."""
-    scale = terms.scale
-    offer.ready_ms = scale * (
-        action.device_ms * terms.device_pace + action.device_pack_ms * terms.handling_pace
-    )
+    scale, drift = terms.scale, memory.device_part if runs_in_parts(action) else memory.device_whole
+    offer.ready_ms = scale * (action.device_ms * drift.level + action.device_pack_ms * terms.handling_pace)
+    offer.jitter = drift.spread / drift.level + LEAST_JITTER
     offer.device_cost = terms.per_j * device_joules(run, terms, action.device_compute_j)
     offer.ready_cost = offer.device_cost + terms.per_j * run.edge_weight * _edge_j(action, terms)
     offer.bits = scale * (action.edge_link_bits * size + action.reply_bits) * terms.bits_factor
     offer.rtt_ms, offer.radio_watts = action.edge_rtt_ms, action.device_radio_watts
-    offer.rescue_ms = scale * action.device_rescue_ms * terms.device_pace
+    offer.rescue_ms = scale * action.device_rescue_ms * drift.level
     offer.rescue_j = device_joules(run, terms, action.device_rescue_j)
     offer.patience_ms, offer.stall_share, offer.stall_ms = (
         math.inf,
@@ -112,7 +111,7 @@ def _set_tail(action: Action, memory: Record, terms: Record, offer: Record) -> N
 
 @part
 def _spread_ms(action: Action, memory: Record, terms: Record) -> float:
-    device = action.device_ms * (memory.device.spread + LEAST_JITTER)
+    device = action.device_ms * (memory.device_part.spread + LEAST_JITTER)
     edge = action.edge_ms * (memory.edge.spread + LEAST_JITTER)
     cloud, handling = action.cloud_ms * memory.cloud.spread, handling_ms(action) * memory.handling.spread
     squares = device * device + edge * edge + cloud * cloud + handling * handling
@@ -124,3 +123,8 @@ def handling_ms(action: Action) -> float:
     """On all tiers, as in a frame's record."""
     out_ms = action.device_pack_ms + action.edge_unpack_ms + action.edge_pack_ms + action.cloud_unpack_ms
     return float(out_ms + action.reply_handling_ms)
+
+
+@part
+def runs_in_parts(action: Action) -> bool:
+    return bool(action.uses_edge and action.device_cut > 0)

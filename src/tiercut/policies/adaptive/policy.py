@@ -11,10 +11,11 @@ from tiercut.policies.adaptive.budget import start_budget
 from tiercut.policies.adaptive.choosing import choose_action
 from tiercut.policies.adaptive.keeping import learned_arrays, restore
 from tiercut.policies.adaptive.learning import HOPELESS_FRAMES, learn_frame
-from tiercut.policies.adaptive.links import start_link
+from tiercut.policies.adaptive.links import note_rate, start_link
 from tiercut.policies.adaptive.notes import FRAMES_IN_FLIGHT, NOTE
 from tiercut.policies.adaptive.offers import ENCODINGS, offer_slots
 from tiercut.policies.adaptive.probing import pick_probe
+from tiercut.policies.adaptive.rates import place_of
 from tiercut.policies.adaptive.records import Floats, Record, blank
 from tiercut.policies.adaptive.reviewing import review_transfer
 from tiercut.policies.adaptive.state import DESK, MEMORY, OFFER, RUN
@@ -24,6 +25,7 @@ from tiercut.policies.steps import compiled_policy
 from tiercut.profiles.actions import Actions
 
 Share = Annotated[float, Field(ge=0, le=1e6)]
+PACES = ("device_whole", "device_part", "edge", "cloud", "handling")
 LEAST_LIVE_JITTER = 0.02  # assumed until frames have shown better
 
 
@@ -53,8 +55,8 @@ class Learner(NamedTuple):
         if not (deadline_ms := self.run[0].hopeless_deadline_ms):
             return None
         return (
-            f"No split can meet the deadline of {deadline_ms:.4g} ms at the speeds of {HOPELESS_FRAMES} frames in a row. "
-            "While that lasts, the policy misses as few as it can."
+            f"No split can meet the deadline of {deadline_ms:.4g} ms: none could for {HOPELESS_FRAMES} frames "
+            "in a row. While that lasts, the policy misses as few as it can."
         )
 
 
@@ -98,11 +100,13 @@ class Adaptive:
 
 
 def _first_memory(setting: Setting) -> Record:
-    memory = blank(MEMORY)
+    memory, jitter = blank(MEMORY), setting.profile.jitter
     start_link(memory[0].edge_link)
     start_link(memory[0].cloud_link)
-    for tier in ("device", "edge", "cloud"):
-        memory[tier].level = 1.0
-        memory[tier].spread = max(getattr(setting.profile.jitter, tier), LEAST_LIVE_JITTER * setting.live)
-    memory.handling.level = 1.0
+    if setting.live:  # the session has just measured it
+        note_rate(memory[0].cloud_link, place_of(setting.mean_cloud_mbps))
+    for drift, spread in zip(
+        PACES, (jitter.device, jitter.device, jitter.edge, jitter.cloud, 0.0), strict=True
+    ):
+        memory[drift].level, memory[drift].spread = 1.0, max(spread, LEAST_LIVE_JITTER * setting.live)
     return memory

@@ -19,19 +19,21 @@ from tiercut.policies.adaptive.records import Record, part
 @part
 def price(offer: Record, terms: Record, outlook: Record, elapsed_ms: float) -> Guard:
     start_ms = elapsed_ms + offer.ready_ms
+    late_here = device_late(offer, terms, elapsed_ms, offer.ready_ms + offer.rescue_ms)
     if offer.rescue_ms == 0 and offer.bits == 0:
-        late = device_late(terms, elapsed_ms, offer.ready_ms)
-        return Guard(
-            offer.ready_cost + terms.per_ms * start_ms + terms.per_miss * late, late, math.inf, False
-        )
+        cost = offer.ready_cost + terms.per_ms * start_ms + terms.per_miss * late_here
+        return Guard(cost, late_here, math.inf, False)
+    answer = answer_by(offer, outlook, start_ms, terms.deadline_ms)
     if can_watch(offer, terms, start_ms):
-        answer = answer_by(offer, outlook, start_ms, terms.deadline_ms)
         cost = sure_cost(offer, terms, outlook, start_ms, answer.late) + terms.per_ms * answer.until_ms
-        return Guard(
-            offer.ready_cost + cost + terms.hedging_costs[class_of(answer.late)], 0.0, terms.deadline_ms, True
-        )
-    guard = best_guard(offer, terms, outlook, start_ms, start_ms)
-    return Guard(offer.ready_cost + guard.cost, guard.miss_chance, guard.take_back_ms, guard.race)
+        late_here = max(late_here, device_late(offer, terms, last_safe_ms(offer, terms), offer.rescue_ms))
+        guard = Guard(cost + terms.hedging_costs[class_of(answer.late)], 0.0, terms.deadline_ms, True)
+    else:
+        guard = best_guard(offer, terms, outlook, start_ms, start_ms)
+    # Whatever guards it, a frame that the device must finish is no surer than all the device's work for it.
+    overlooked = max(answer.late * late_here - guard.miss_chance, 0.0)
+    cost = offer.ready_cost + guard.cost + terms.per_miss * overlooked
+    return Guard(cost, guard.miss_chance + overlooked, guard.take_back_ms, guard.race)
 
 
 @part

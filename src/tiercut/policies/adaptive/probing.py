@@ -10,14 +10,15 @@ from tiercut.policies.adaptive.rates import BINS, bin_at, blend, sum_up
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.search import cheapest, list_offers, prepare
 from tiercut.policies.contract import Probe, Situation
-from tiercut.profiles.price import PROBE_MS, PROBE_SEND_MS
+from tiercut.profiles.price import PROBE_MS, PROBE_SEND_MS, radio_j
 
 # The readings that are imagined: bands of the belief, from the lowest rates up, and their middles.
 READING_CHANCES = np.array([0.01, 0.04, 0.15, 0.3, 0.3, 0.15, 0.05])
 READING_MIDDLES = np.cumsum(READING_CHANCES) - READING_CHANCES / 2
 # A reading also teaches. For each frame without one, it is worth so much more.
 EDGE_CURIOSITY, CLOUD_CURIOSITY = 0.002, 0.0003
-TRIAL_CURIOSITY = 0.3
+TRIAL_CURIOSITY = 0.3  # the trial that follows shows how true probes read
+PROBE_SPREADS = 2.0  # a probe is priced as a slow one
 
 
 def pick_probe(state: Any, situation: Situation) -> Probe:
@@ -27,21 +28,15 @@ def pick_probe(state: Any, situation: Situation) -> Probe:
     prepare(state, situation)
     list_offers(state)
     blind, cost = cheapest(state.offers, desk, 0.0)
-    radio_cost = desk.terms.per_j * first.device_radio_watts * PROBE_SEND_MS * 1e-3
-    probe_ms = first.edge_rtt_ms + PROBE_MS + memory.probe.level + memory.probe.spread
-    if state.has_cloud and CLOUD_CURIOSITY * memory.cloud_link.age > radio_cost:
-        delay_cost = cheapest(state.offers, desk, probe_ms + first.cloud_rtt_ms)[1] - cost
-        if min(CLOUD_CURIOSITY * memory.cloud_link.age, 1.0) > radio_cost + delay_cost:
-            return Probe.BOTH_LINKS
-    if (
-        not state.actions[state.offers[blind].row].uses_edge
-        and run.edge_trial.idle >= run.edge_trial.patience
-    ):
-        # A trial follows, and shows how true probes read.
-        if cheapest(state.offers, desk, probe_ms)[1] - cost < TRIAL_CURIOSITY:
-            return Probe.EDGE_LINK
-    gain = _gain(memory.edge_link.probe_cue, state.offers, desk, blind, probe_ms)
+    radio_cost = desk.terms.per_j * radio_j(first.device_radio_watts, PROBE_SEND_MS)
+    probe_ms = first.edge_rtt_ms + PROBE_MS + memory.probe.level + PROBE_SPREADS * memory.probe.spread
+    for_cloud = min(CLOUD_CURIOSITY * memory.cloud_link.age, 1.0) * state.has_cloud - radio_cost
+    if for_cloud > 0 and cheapest(state.offers, desk, probe_ms + first.cloud_rtt_ms)[1] < cost + for_cloud:
+        return Probe.BOTH_LINKS
     curiosity = min(EDGE_CURIOSITY * memory.edge_link.age, 1.0)
+    if blind == desk.offer_count - 1 and run.edge_trial.idle >= run.edge_trial.patience:
+        curiosity += TRIAL_CURIOSITY
+    gain = _gain(memory.edge_link.probe_cue, state.offers, desk, blind, probe_ms)
     return Probe.EDGE_LINK if gain + curiosity > radio_cost else Probe.NONE
 
 

@@ -55,7 +55,7 @@ def _before_race(offer: Record, desk: Record, start_ms: float, now_ms: float) ->
     guard = best_guard(offer, terms, desk.outlook, start_ms, now_ms)
     spent = terms.per_ms * now_ms + terms.per_j * offer.radio_watts * (now_ms - start_ms) * 1e-3
     here = terms.per_j * offer.rescue_j + terms.per_ms * offer.rescue_ms
-    giving_up = spent + here + terms.per_miss * device_late(terms, now_ms, offer.rescue_ms)
+    giving_up = spent + here + terms.per_miss * device_late(offer, terms, now_ms, offer.rescue_ms)
     return Guard(giving_up, 0.0, now_ms, False) if offer.bits > 0 and giving_up < guard.cost else guard
 
 

@@ -3,7 +3,7 @@
 import math
 
 from tiercut.policies.adaptive.drift import follow, pass_over
-from tiercut.policies.adaptive.offers import STALL, handling_ms
+from tiercut.policies.adaptive.offers import STALL, handling_ms, runs_in_parts
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.contract import Situation
 from tiercut.profiles.actions import Action, Actions
@@ -29,11 +29,14 @@ def learn_speeds(
 ) -> None:
     action, scale = actions[record.action], situation.scale
     local_ms = actions[len(actions) - 1].device_ms * scale
-    if record.rescued and record.rescue_ms > 0 and not called_off:
-        _follow_pace(memory.device, record.device_ms + record.rescue_ms, local_ms)
-    else:
-        tells = action.device_ms * scale > LEAST_SHARE * local_ms
-        _follow_pace(memory.device, record.device_ms * tells, action.device_ms * scale)
+    finished_here = record.rescued and record.rescue_ms > 0 and not called_off
+    took_ms = record.device_ms + record.rescue_ms * finished_here
+    profiled_ms = local_ms if finished_here else action.device_ms * scale
+    in_parts = runs_in_parts(action)
+    _follow_pace(memory.device_whole, took_ms * (not in_parts), profiled_ms)
+    _follow_pace(
+        memory.device_part, took_ms * (in_parts and profiled_ms > LEAST_SHARE * local_ms), profiled_ms
+    )
     as_planned = was_answered(record) and record.reason_code != EDGE_FINISHED
     _follow_pace(memory.edge, record.edge_ms * as_planned, action.edge_ms * scale)
     _follow_pace(memory.cloud, record.cloud_ms * as_planned, action.cloud_ms * scale)

@@ -23,7 +23,8 @@ MEMORY = record_type(
     hedging=HEDGING,
     edge_link=LINK,
     cloud_link=LINK,
-    device=DRIFT,  # these four as multiples of the profile's time
+    device_whole=DRIFT,  # these five as multiples of the profile's time
+    device_part=DRIFT,  # some of its blocks, which may run chained
     edge=DRIFT,
     cloud=DRIFT,
     handling=DRIFT,
@@ -60,8 +61,7 @@ TERMS = record_type(
     "handling_pace",
     "reply_ms",
     "bits_factor",
-    "device_jitter",
-    "safety",  # a frame is taken back in time for a rescue so many times as long as usual
+    "safe_spreads",  # a frame is taken back in time for a rescue that takes so many spreads longer
     cloud_ms_a_bit=(LUCKS,),
     hedging_costs=(CLASSES,),
 )
@@ -76,6 +76,7 @@ OFFER = record_type(
     "radio_watts",
     "rescue_ms",
     "rescue_j",
+    "jitter",  # the spread of the device's time, as a share of it
     "stall_share",
     "stall_ms",
     "patience_ms",  # the edge's, with the cloud

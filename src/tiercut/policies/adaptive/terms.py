@@ -25,12 +25,11 @@ def set_terms(memory: Record, run: Record, desk: Record, local: Action, situatio
     terms, goal, scale = desk.terms, situation.goal, situation.scale
     terms.scale, terms.bits_factor = scale, 1.0
     terms.device_pace, terms.edge_pace, terms.cloud_pace = (
-        memory.device.level,
+        memory.device_whole.level,
         memory.edge.level,
         memory.cloud.level,
     )
     terms.handling_pace, terms.reply_ms = memory.handling.level, memory.reply.level
-    terms.device_jitter = memory.device.spread / memory.device.level + LEAST_JITTER
     local_ms = local.device_ms * scale * terms.device_pace + TINY
     local_j = device_joules(run, terms, local.device_compute_j)
     terms.per_ms = (TIME_WEIGHT if goal.saves_energy else 1.0) / local_ms
@@ -40,8 +39,8 @@ def set_terms(memory: Record, run: Record, desk: Record, local: Action, situatio
     else:
         terms.deadline_ms, terms.per_miss = max(2 * local_ms, PATIENCE_MS), 0.0
     # Taking a frame back a little later saves some of a race, and risks a miss. Here the two balance.
-    spreads = math.log(RESCUES_NEEDED * terms.per_miss / terms.device_jitter + TINY)
-    terms.safety = 1 + terms.device_jitter * min(max(spreads, LEAST_SPREADS), MOST_SPREADS)
+    spreads = math.log(RESCUES_NEEDED * terms.per_miss / (memory.device_whole.spread + LEAST_JITTER) + TINY)
+    terms.safe_spreads = min(max(spreads, LEAST_SPREADS), MOST_SPREADS)
     for late_class in range(CLASSES):
         terms.hedging_costs[late_class] = hedging_cost(memory.hedging, late_class)
 
