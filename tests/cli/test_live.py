@@ -101,3 +101,22 @@ def test_serve_and_profile_refuse(cli, case, edge):
         finished = cli(*arguments)
         assert finished.status == 2
         assert words in finished.err
+
+
+def test_an_input_is_not_overwritten(cli, case):
+    before = case.path.read_bytes()
+    assert "would be lost" in cli("profile", case.path, "-o", case.path).err
+    assert "would be lost" in cli("run", case.path, case.path.with_suffix(".npz"), "--log", case.path).err
+    assert case.path.read_bytes() == before
+
+
+def test_ctrl_c_keeps_the_frames_so_far(cli, case, edge, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "tiercut.live.comparing.save_outputs",
+        lambda path, _: "002" in path.name and signal.raise_signal(signal.SIGINT),
+    )
+    finished = cli(
+        *("run", case.path, case.path.with_suffix(".npz"), "--edge", edge, "--frames", 1000, "--json"),
+        *("--policy", "local", "--policy", "fixed:0,0", "-o", tmp_path, "--log", tmp_path / "log.csv"),
+    )
+    assert json.loads(finished.out)["frames"] == len((tmp_path / "log.csv").read_text().splitlines()) - 1 == 3

@@ -1,5 +1,7 @@
 """Options of the commands that reach a worker, and the edge or testbed that they describe."""
 
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from tiercut.cli.output import progress_bar
+from tiercut.cli.output import progress_bar, say
 from tiercut.errors import InputError
 
 if TYPE_CHECKING:
@@ -69,6 +71,24 @@ def reach(
         testbed = Testbed(served, **given, **worker_options)
     with testbed:
         yield testbed
+
+
+@contextmanager
+def stopping_on_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C ends a run after its frame, so that its log is kept. A second ends it at once."""
+    stop = threading.Event()
+
+    def on_interrupt(*_: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, usual)
+
+    usual = signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if stop.is_set():
+        say("Interrupted. The results cover the frames so far.")
 
 
 def file_feeds(

@@ -18,20 +18,10 @@ if TYPE_CHECKING:
 Given = Mapping[str, Any]  # a command's arguments, by parameter
 
 _RUN_TAKES = {
-    *(
-        "model",
-        "inputs",
-        "normalize",
-        "bgr",
-        "output",
-        "edge",
-        "keys",
-        "plaintext",
-        "planners",
-        "deadline_ms",
-    ),
-    *("objective", "fps", "frames", "edge_link", "cloud_link", "rtt_ms", "slowdown", "providers", "threads"),
-    *("log", "report", "as_json"),
+    *("model", "inputs", "normalize", "bgr", "output", "log", "report", "as_json"),
+    *("edge", "keys", "plaintext", "providers", "threads"),
+    *("planners", "deadline_ms", "objective", "fps", "frames"),
+    *("edge_link", "cloud_link", "rtt_ms", "slowdown"),
 }
 MEASURING = ("edge", "keys", "plaintext", "slowdown", "normalize", "bgr", "providers", "threads")
 _ALPHAS = {None: 0.5, "latency": 1.0, "energy": 0.0}
@@ -62,12 +52,18 @@ def run(command: Callable[..., None], given: Given) -> None:
     if given["output"]:
         make_output_folder(given["output"])
     runs = {}
-    with _reach(given["model"], given) as reached, progress_bar("Frames") as on_progress:
+    with (
+        _reach(given["model"], given) as reached,
+        live.stopping_on_interrupt() as stop,
+        progress_bar("Frames") as on_progress,
+    ):
         for index, planner in enumerate(planners):
             folder = None if index else given["output"]
             on_frame = partial(_on_frame, folder, on_progress, index * frames, len(planners) * frames)
-            pace = {"frames": frames, "fps": given["fps"], "on_frame": on_frame}
+            pace = {"frames": frames, "fps": given["fps"], "on_frame": on_frame, "stop": stop}
             runs[planner] = run_pipeline(pipeline, feeds, reached, planner=planner, **pace, **options)
+            if stop.is_set():
+                break
         note = conditions(reached)
     say(note)
     _show(runs, given["as_json"])

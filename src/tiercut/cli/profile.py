@@ -40,12 +40,10 @@ def profile(
 ) -> None:
     """Measure a model on every tier, and show which splits would pay."""
     from tiercut.errors import InputError
-    from tiercut.files.disk import check_writable
     from tiercut.live.running import conditions, measure_profile
     from tiercut.profiles.outlook import outlooks
 
-    if output:
-        check_writable(output)
+    options.check_outputs([output], [model, *(inputs or ()), edge_link, cloud_link])
     runtime = model_options.runtime_options(providers, threads)
     if inputs:
         feeds = live.file_feeds(model, inputs, runtime, normalize, bgr, shapes)

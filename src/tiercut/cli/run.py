@@ -70,18 +70,18 @@ def run(
 ) -> None:
     """Run frames through a model or a pipeline, live, and move the work as the links change."""
     given = dict(locals())
-    from tiercut.files.disk import check_writable
     from tiercut.live.comparing import Comparison
     from tiercut.live.running import conditions
 
-    for path in filter(None, (log, report)):
-        check_writable(path)
     if pipelines.names_pipeline(model):
         pipelines.run(run, given)
         return
     pipelines.refuse(run, given, ["planners"], "is for pipelines; a model is split by --policy")
     if not inputs:
         raise InputError("After the model, name its input: .npy or .npz files, images, or folders of them.")
+    options.check_outputs(
+        [log, report, state], [model, *inputs, profile, edge_link, cloud_link, *(policies or ())]
+    )
     runtime = model_options.runtime_options(providers, threads)
     feeds = live.file_feeds(model, inputs, runtime, normalize, bgr, shapes)
     shared = {"keys": keys, "plaintext": plaintext, "providers": runtime.providers, "threads": threads}
@@ -92,8 +92,8 @@ def run(
         model, feeds, policies or ["adaptive"], frames, fps, output, shared | goal | cutting | others
     )
     with live.reach(model, edge, edge_link, cloud_link, rtt_ms, slowdown, **shared) as reached:
-        with progress_bar("Frames") as on_progress:
-            runs = comparison.run(reached, on_progress)
+        with live.stopping_on_interrupt() as stop, progress_bar("Frames") as on_progress:
+            runs = comparison.run(reached, on_progress, stop)
         note = conditions(reached)
     say(note)
     show_runs(runs, as_json)

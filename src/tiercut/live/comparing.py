@@ -1,5 +1,6 @@
 """Several policies, one after another, on the same feeds, profile and traces."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -50,7 +51,7 @@ class Comparison:
     def _frames(self) -> int:
         return len(self.feeds) if self.frames is None else self.frames
 
-    def run(self, edge: Testbed | str, on_progress: OnProgress | None = None) -> dict[str, LiveRun]:
+    def run(self, edge: Testbed | str, on_progress: OnProgress, stop: threading.Event) -> dict[str, LiveRun]:
         runs, options = {}, self.session_options
         for index, policy in enumerate(self.policies):
             on_frame = partial(self._on_frame, index, on_progress)
@@ -61,19 +62,21 @@ class Comparison:
                 frames=self.frames,
                 fps=self.fps,
                 on_frame=on_frame,
+                stop=stop,
                 policy=policy,
                 **options,
             )
             options = options | {"profile": options.get("profile") or runs[policy].profile}
+            if stop.is_set():
+                break
         return runs
 
     def _on_frame(
-        self, index: int, on_progress: OnProgress | None, record: FrameRecord, outputs: dict[str, Any]
+        self, index: int, on_progress: OnProgress, record: FrameRecord, outputs: dict[str, Any]
     ) -> None:
         if self.output and outputs and index == 0:
             save_outputs(self.output / f"frame-{record.frame:06d}.npz", outputs)
-        if on_progress:
-            on_progress(index * self._frames + record.frame + 1, len(self.policies) * self._frames)
+        on_progress(index * self._frames + record.frame + 1, len(self.policies) * self._frames)
 
 
 _GOAL = {"deadline_ms", "miss_budget", "objective"}

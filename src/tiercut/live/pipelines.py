@@ -1,6 +1,7 @@
 """Running many frames through a pipeline, and measuring its task graph."""
 
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from tiercut.errors import InputError, WorkerError
 from tiercut.graphs.graph import TaskGraph
-from tiercut.live.running import check_pace, paced
+from tiercut.live.running import check_pace, paced, some_of
 from tiercut.live.testbed import Testbed
 from tiercut.pipeline.pipeline import Pipeline
 from tiercut.pipeline.record import PipelineRecord
@@ -47,6 +48,7 @@ def run_pipeline(
     fps: float | None = None,
     on_edge: Sequence[str] | None = None,
     on_frame: Callable[[PipelineRecord, dict[str, Any]], object] | None = None,
+    stop: threading.Event | None = None,
     **session_options: Any,
 ) -> PipelineRun:
     """As `tiercut.run`. A switch is a frame whose placement is not that of the one before."""
@@ -56,7 +58,7 @@ def run_pipeline(
     tally, latest = Tally.empty(), deque[PipelineRecord](maxlen=KEPT_RECORDS)
     with _session(pipeline, feeds, edge, session_options) as session:
         began_s = time.monotonic()
-        for number, feed, rates_mbps in paced(feeds, frames, fps, testbed):
+        for number, feed, rates_mbps in paced(feeds, frames, fps, testbed, stop):
             outputs = session.run(None, feed, on_edge=on_edge)
             record = session.last
             assert record is not None
@@ -65,8 +67,9 @@ def run_pipeline(
             count(tally, _as_frame_record(record))
             if on_frame:
                 on_frame(record, dict(zip(session.outputs, outputs, strict=True)))
-        summary = tally.summary(time.monotonic() - began_s) | _own_summary(log)
-    return PipelineRun(summary | {"emulated": testbed is not None}, log, list(latest))
+        summary = tally.summary(time.monotonic() - began_s) | {"emulated": testbed is not None}
+    log = log[: summary["frames"]]
+    return PipelineRun(summary | _own_summary(log), log, list(latest))
 
 
 def measure_graph(
@@ -90,7 +93,7 @@ def _session(
     if isinstance(edge, Testbed):
         edge.hold()
         options, edge = {"slowdown": edge.slowdown.device, **options}, edge.edge
-    samples = [feeds[k] for k in range(0, len(feeds), math.ceil(len(feeds) / MAX_SAMPLES))]
+    samples = some_of(feeds, MAX_SAMPLES)
     return pipeline.session(edge, **{"samples": samples, **options})
 
 

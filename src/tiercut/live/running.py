@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,8 @@ from tiercut.session.session import Session
 from tiercut.session.settings import Feed
 
 MAX_FRAMES = 10_000_000
-MAX_SAMPLES = 32
+SAMPLES = 8
+SAMPLES_FOR_TOLERANCE = 256
 
 
 class LiveRun(NamedTuple):
@@ -36,29 +38,35 @@ def run(
     frames: int | None = None,
     fps: float | None = None,
     on_frame: Callable[[FrameRecord, dict[str, Any]], object] | None = None,
+    stop: threading.Event | None = None,
     **session_options: Any,
 ) -> LiveRun:
     """Loop over `feeds`. Frame k starts at k / `fps` seconds, or as soon as the one before has ended.
 
-    `on_frame` gets each record, and the outputs by name (none for a dropped frame).
+    `on_frame` gets each record, and the outputs by name (none for a dropped frame). Setting `stop` ends
+    the run after the frame under way.
     """
     frames = check_pace(len(feeds) if frames is None else frames, fps)
     testbed = edge if isinstance(edge, Testbed) else None
     tally, log = Tally.empty(), np.zeros(frames, SIMULATED_LOG if testbed else LOG)
     with _session(model, feeds, edge, session_options) as session:
         began_s = time.monotonic()
-        for number, feed, rates_mbps in paced(feeds, frames, fps, testbed):
+        for number, feed, rates_mbps in paced(feeds, frames, fps, testbed, stop):
             record, outputs = _frame(session, feed)
             log[number] = (*record, *rates_mbps)
             count(tally, record)
             if on_frame:
                 on_frame(record, outputs)
         summary = tally.summary(time.monotonic() - began_s) | {"emulated": testbed is not None}
-        return LiveRun(summary, log, session.profile)
+        return LiveRun(summary, log[: summary["frames"]], session.profile)
 
 
 def paced(
-    feeds: Sequence[Feed], frames: int, fps: float | None, testbed: Testbed | None
+    feeds: Sequence[Feed],
+    frames: int,
+    fps: float | None,
+    testbed: Testbed | None,
+    stop: threading.Event | None,
 ) -> Iterator[tuple[int, Feed, tuple[float, ...]]]:
     """Each frame's number and feed when it is due, and on the testbed the links' true rates then."""
     if testbed:
@@ -68,6 +76,8 @@ def paced(
         feed = feeds[number % len(feeds)]
         time.sleep(max(began_s + number / (fps or math.inf) - time.monotonic(), 0))
         yield number, feed, testbed.rates_at(time.monotonic() - began_s) if testbed else ()
+        if stop and stop.is_set():
+            return
 
 
 def measure_profile(
@@ -111,9 +121,14 @@ def _session(model: PathLike, feeds: Sequence[Feed], edge: Testbed | str, option
         options, edge = {"slowdown": edge.slowdown.device, **options}, edge.edge
     if "samples" not in options:
         options = options | {
-            "samples": [feeds[k] for k in range(0, len(feeds), -(-len(feeds) // MAX_SAMPLES))]
+            "samples": some_of(feeds, SAMPLES_FOR_TOLERANCE if options.get("tolerance") else SAMPLES)
         }
     return Session(model, edge=edge, **options)
+
+
+def some_of(feeds: Sequence[Feed], most: int) -> list[Feed]:
+    """Evenly spread."""
+    return [feeds[number] for number in range(0, len(feeds), math.ceil(len(feeds) / most))]
 
 
 def _frame(session: Session, feed: Feed) -> tuple[FrameRecord, dict[str, Any]]:

@@ -2,23 +2,18 @@
 
 import contextlib
 import itertools
-import os
-import sys
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-import numpy as np
-
-from tiercut.errors import InputError, ModelError, WorkerError
+from tiercut.errors import InputError, ModelError
 from tiercut.files.disk import PathLike
-from tiercut.model.runtime import RuntimeOptions, Source, check_feed, example_feed, open_session, run_session
-from tiercut.profiles.record import FrameRecord, Reason
-from tiercut.profiles.watts import COMPUTE_WATTS
+from tiercut.model.runtime import RuntimeOptions, Source, check_feed, open_session
+from tiercut.profiles.record import FrameRecord
+from tiercut.session.dispatch import Dispatch
 from tiercut.session.frame import UNKNOWN, Frame
-from tiercut.session.preparation import Preparation
 from tiercut.session.settings import Feed, Settings
 from tiercut.session.wishes import Battery, GoalChanges, Wishes
 from tiercut.transport.security import Security
@@ -28,7 +23,6 @@ if TYPE_CHECKING:
     from tiercut.model import Cut
     from tiercut.policies.registry import PolicyLike
     from tiercut.profiles.profile import Profile
-    from tiercut.session.offloader import Offloader
 
 _REFUSED = (
     "io_binding",
@@ -81,7 +75,6 @@ class Session:
         options = RuntimeOptions(sess_options, providers, provider_options, threads)
         self._whole = open_session(path_or_bytes, options)
         self._output_names = [output.name for output in self._whole.get_outputs()]
-        self._input_names = {each.name for each in self._whole.get_inputs()}
         self._settings = Settings(
             source=path_or_bytes,
             options=options,
@@ -101,14 +94,16 @@ class Session:
             slowdown=slowdown,
             seed=seed,
         )
-        self._preparation = Preparation(self._settings, self._whole, self._wishes.goal)
+        self._dispatch = Dispatch(self._settings, self._whole, self._wishes.goal)
         self._frame_numbers = itertools.count()
         self._began_ms: float | None = None
         self._this_thread = threading.local()
-        self._latest_feed: Feed | None = None
-        self._pid = os.getpid()
-        self._close = weakref.finalize(self, _close_in, self._pid, self._preparation)
-        self._prepare_with_samples()
+        self._close = weakref.finalize(self, self._dispatch.close)
+        try:
+            self._dispatch.prepare_with_samples()
+        except BaseException:
+            self.close()
+            raise
 
     def run(
         self,
@@ -122,13 +117,13 @@ class Session:
         if not self._close.alive:
             raise InputError("This session is closed.")
         feed, names = check_feed(self._whole, input_feed), self._checked_names(output_names)
-        offloader = self._offloader(feed, split)
+        offloader = self._dispatch.offloader_for(feed, split)
         self._began_ms = self._began_ms or now_ms()
         time_s = (now_ms() - self._began_ms) / 1e3
         frame = Frame(next(self._frame_numbers), time_s, self._wishes.goal(), self._settings, run_options)
         try:
             if offloader is None:
-                return self._run_here(frame, names, feed)
+                return self._dispatch.run_here(frame, names, feed)
             outputs = offloader.run(frame, feed, split)
             return [outputs[name] for name in names]
         finally:
@@ -138,7 +133,8 @@ class Session:
     def last(self) -> FrameRecord | None:
         """The record of this thread's last frame. Its cuts are -1 until the model is divided."""
         record: FrameRecord | None = getattr(self._this_thread, "last", None)
-        if record and record.device_cut == UNKNOWN and (self._preparation.divided or not self._settings.edge):
+        is_dividing = self._settings.edge and not self._dispatch.preparation.divided
+        if record and record.device_cut == UNKNOWN and not is_dividing:
             with contextlib.suppress(ModelError):
                 return record._replace(device_cut=len(self.cuts) - 1, edge_cut=len(self.cuts) - 1)
         return record
@@ -146,15 +142,12 @@ class Session:
     @property
     def cuts(self) -> "list[Cut]":
         """The n + 1 cuts in use."""
-        preparation = self._preparation
-        return (
-            preparation.divided or preparation.divide(self._latest_feed or example_feed(self._whole))
-        ).cuts
+        return self._dispatch.cuts
 
     @property
     def profile(self) -> "Profile | None":
         """The profile in use, once the edge has been reached."""
-        offloader = self._preparation.offloader
+        offloader = self._dispatch.preparation.offloader
         return offloader.profile if offloader and offloader.decider else None
 
     def set_goal(self, **changes: Unpack[GoalChanges]) -> None:
@@ -178,74 +171,11 @@ class Session:
             return getattr(self._whole, name)
         raise AttributeError(f"'Session' object has no attribute {name!r}")
 
-    def _prepare_with_samples(self) -> None:
-        settings = self._settings
-        try:
-            if settings.samples:  # also shows that the model accepts them
-                run_session(self._whole, None, settings.samples[0])
-            if settings.samples and settings.edge:
-                self._preparation.now(settings.samples)
-            elif settings.samples or settings.profile:
-                self._preparation.divide(settings.samples[0] if settings.samples else {})
-        except BaseException:
-            self.close()
-            raise
-
     def _checked_names(self, output_names: Sequence[str] | None) -> Sequence[str]:
         for name in output_names or ():
             if name not in self._output_names:
                 raise InputError(f"The model has no output {name!r}. Its outputs are {self._output_names}.")
         return output_names or self._output_names
-
-    def _offloader(self, feed: Feed, split: object) -> "Offloader | None":
-        """None if the frame has to run here."""
-        preparation = self._preparation
-        if preparation.divided is None:
-            self._latest_feed = feed
-        if error := preparation.error:
-            raise error
-        # Channels do not survive a fork.
-        can_leave = self._settings.edge and os.getpid() == self._pid and self._is_sendable(feed)
-        if can_leave and split is not None and not preparation.settled.is_set():
-            preparation.in_background(feed)
-            preparation.settled.wait()
-        offloader = preparation.offloader if can_leave else None
-        if offloader is None and split is not None and split != (len(self.cuts) - 1,) * 2:
-            cause = "this frame cannot be sent" if self._settings.edge else "this session has no `edge`"
-            raise preparation.error or WorkerError(f"The split {split} cannot be run: {cause}.")
-        return offloader
-
-    def _is_sendable(self, feed: Feed) -> bool:
-        return feed.keys() == self._input_names and all(
-            isinstance(value, np.ndarray) for value in feed.values()
-        )
-
-    def _run_here(self, frame: Frame, names: Sequence[str], feed: Feed) -> list[Any]:
-        preparation = self._preparation
-        can_prepare = self._settings.edge and not preparation.settled.is_set()
-        frame.reason = (
-            Reason.PROFILING if can_prepare else Reason.CANNOT_SEND if self._settings.edge else Reason.NO_EDGE
-        )
-        try:
-            outputs = frame.compute(partial(run_session, self._whole, names, feed), frame.device)
-        finally:
-            frame.facts["device_j"] = self._all_local_j(frame.device.ms)
-            frame.finish()
-            # A dropped frame is a fair sample; one on which the model failed is not.
-            if can_prepare and not isinstance(sys.exception(), InputError | ModelError):
-                self._prepare_in_background(feed)
-        preparation.quickest_frame_ms = min(preparation.quickest_frame_ms, frame.device.ms)
-        return outputs
-
-    def _all_local_j(self, busy_ms: float) -> float:
-        if profile := self._settings.profile:
-            return profile.device_power.compute_j(self.cuts[-1].mflop_before, busy_ms)
-        return COMPUTE_WATTS * busy_ms / 1e3
-
-    def _prepare_in_background(self, feed: Feed) -> None:
-        if not self._preparation.has_begun and self._is_sendable(feed):
-            # A copy, since a camera writes its next frame into the same buffer.
-            self._preparation.in_background({name: value.copy() for name, value in feed.items()})
 
 
 def _as_list(samples: Sequence[Feed] | None) -> Sequence[Feed]:
@@ -269,11 +199,6 @@ def _loaded(profile: "Profile | PathLike | None") -> "Profile | None":
     from tiercut.profiles.built_in import load_profile
 
     return load_profile(profile)
-
-
-def _close_in(pid: int, preparation: Preparation) -> None:
-    if os.getpid() == pid:
-        preparation.close()
 
 
 def _refuse(name: str, *_: object, **__: object) -> None:
