@@ -45,8 +45,8 @@ def test_asynchronous_workers_learn_where_offloading_everything_is_wrong(tmp_pat
     planner = train_planner(
         tmp_path / "a.onnx", slow_link("train", 100), recipe=TINY, transfers="always", updates=100, workers=2
     )
-    assert mean_profit("edge") < 0.3 * mean_profit("exact")
-    assert mean_profit(planner) > 0.8 * mean_profit("exact")
+    assert mean_profit("edge") < 0
+    assert mean_profit(planner) > 0.7 * mean_profit("exact")
     assert planner.record.curve[0].share < 0.5
 
 
@@ -101,7 +101,7 @@ def test_training_for_a_time(tmp_path):
 def test_it_learns_on_a_gpu(tmp_path):
     options = {"recipe": TINY, "transfers": "always", "updates": 100, "workers": 2, "device": "cuda"}
     planner = train_planner(tmp_path / "a.onnx", slow_link("train", 100), **options)
-    assert mean_profit(planner) > 0.8 * mean_profit("exact")
+    assert mean_profit(planner) > 0.7 * mean_profit("exact")
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ def information_vectors(costs: Costs, unit_s: float, unit_j: float) -> Floats:
     offload_j = costs.upload_watts * costs.up_s + costs.download_watts * costs.down_s
     position = np.arange(1, len(local_s) + 1)
     columns = [position, costs.up_s, edge_s, costs.down_s, local_s, offload_j, costs.device_watts * local_s]
-    units = np.array([1, unit_s, unit_s, unit_s, unit_s, unit_j, unit_j])
-    return np.array(columns).T / units
+    vectors: Floats = np.array(columns).T / [1, unit_s, unit_s, unit_s, unit_s, unit_j, unit_j]
+    return vectors
 
 
 def owners(start: Ints) -> Ints:

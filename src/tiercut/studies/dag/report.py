@@ -53,7 +53,7 @@ def write_report(study: "DagStudy", path: PathLike) -> None:
     page.table(*study.table(BEYOND))
     page.heading("Training")
     page.text("Each planner's mean profit on its own validation graphs, as a share of exact's.")
-    page.figure(_curves(study.records))
+    page.figure(_curves(study.records), 340 + 15 * len(study.records))
     page.heading("Planning time")
     page.text("The median for an independent graph, with its ordering and pricing, on this machine.")
     timed = {case: study.outcomes[case] for case in TABLES["independent"]}
@@ -130,7 +130,7 @@ def _style(name: str) -> dict[str, Any]:
 
 def _curves(records: Mapping[str, PlannerRecord]) -> go.Figure:
     axes = {"xaxis_title": "updates", "yaxis_title": "share of exact's profit (%)", "showlegend": True}
-    figure = go.Figure(layout=axes)
+    figure = go.Figure(layout=axes).update_xaxes(type="log", dtick="D2")  # trainings differ much in length
     for name, record in records.items():
         trained = [point for point in record.curve if point.updates and point.share is not None]
         shares = [100 * (point.share or 0) for point in trained]
