@@ -78,4 +78,4 @@ def _converting(factory: Callable[..., Made]) -> Callable[..., Made]:
         name: Any if parameter.annotation is parameter.empty else parameter.annotation
         for name, parameter in signature.parameters.items()
     }
-    return validate_call(build, config=ConfigDict(arbitrary_types_allowed=True))
+    return validate_call(config=ConfigDict(arbitrary_types_allowed=True))(build)

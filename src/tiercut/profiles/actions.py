@@ -104,7 +104,7 @@ def _admitted_encodings(profile: Profile, i: int, j: int) -> Iterator[tuple[Enco
 
 def _errors(profile: Profile, cut: int) -> dict[EncodingName, float]:
     lossy = profile.cuts[cut].packings if profile.tolerance and cut < len(profile.blocks) else {}
-    return {"lossless": 0.0} | {name: p.error for name, p in lossy.items() if p.error <= profile.tolerance}
+    return {"lossless": 0.0, **{name: p.error for name, p in lossy.items() if p.error <= profile.tolerance}}
 
 
 class _Rows:

@@ -31,7 +31,7 @@ class Wishes:
             )
         # Weights that are given outright replace those of an earlier battery.
         battery = changes.pop("battery", None if "weights" in changes else self._battery)
-        wishes = self._wishes | changes
+        wishes: dict[str, Any] = {**self._wishes, **changes}
         goal = make_goal(**wishes)
         _following(goal, battery)
         self._goal, self._wishes, self._battery = goal, wishes, battery
