@@ -1,4 +1,4 @@
-"""The two ways in which tiercut hands a function to Numba."""
+"""The ways in which tiercut hands a function to Numba."""
 
 import logging
 from collections.abc import Callable
@@ -19,6 +19,15 @@ def kernel(function: Function) -> Function:
 def compilable(function: Function) -> Function:
     """Leave a function plain Python, but let kernels call it too."""
     return cast(Function, register_jitable(error_model="numpy")(function))
+
+
+def borrowing(function: Function) -> Function:
+    """As `compilable`, for a function that makes no array.
+
+    Numba then neither copies the arguments' tuples nor counts references to their arrays. Each would cost
+    more than a short step does.
+    """
+    return cast(Function, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -1,24 +1,10 @@
 """Lists of lists as flat arrays, which compiled code can read."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def borrowing(function: Function) -> Function:
-    """As `tiercut.compiled.compilable`, for a function that makes no array.
-
-    Numba then neither copies the arguments' tuples nor counts references to their arrays. Each would cost
-    more than a short step does.
-    """
-    return cast(Function, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
 def group_by(keys: Ints, values: Ints, count: int) -> tuple[Ints, Ints]:

@@ -8,8 +8,8 @@ read at the receiving end, so it includes the link's delay.
 
 import numpy as np
 
-from tiercut.compiled import compilable, kernel
-from tiercut.graphs.arrays import Floats, Ints, borrowing
+from tiercut.compiled import borrowing, compilable, kernel
+from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, EDGE_CPU, ENERGY, FIRST_CELL, UPLINK, Costs
 from tiercut.graphs.structure import DEVICE, EDGE
 
@@ -124,7 +124,7 @@ def _run(costs: Costs, state: Floats, task: int, side: int, ready_s: float) -> f
 
 
 @kernel
-def trace(costs: Costs, sides: Ints) -> tuple[Floats, Floats]:
+def place_all(costs: Costs, sides: Ints) -> tuple[Floats, Floats]:
     """Place every task. Return the last state, and the clocks and energy after each task."""
     state = new_state(costs)
     after = np.empty((len(sides), FIRST_CELL))

@@ -13,7 +13,7 @@ from tiercut.graphs.arrays import Ints
 from tiercut.graphs.costs import ENERGY, Costs, Transfers, costs_along, rank_order
 from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.order import positions_in
-from tiercut.graphs.price import loss, makespan_s, trace
+from tiercut.graphs.price import loss, makespan_s, place_all
 from tiercut.graphs.steps import Step, steps_of
 from tiercut.graphs.structure import DEVICE, UNPINNED
 
@@ -43,7 +43,7 @@ class Problem:
         if chosen.shape != pin.shape:
             raise InputError(f"A plan needs one side for each of the {len(pin)} tasks, not {chosen.shape}.")
         pinned = np.where(pin == UNPINNED, chosen, pin)
-        state, _ = trace(self.costs, pinned)
+        state, _ = place_all(self.costs, pinned)
         return Plan(self, pinned, makespan_s(state), float(state[ENERGY]), 1 - loss(self.costs, state))
 
 

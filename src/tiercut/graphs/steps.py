@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, EDGE_CPU, RESOURCES, UPLINK, Costs, item_order
 from tiercut.graphs.graph import TaskGraph
-from tiercut.graphs.price import ABSENT, trace
+from tiercut.graphs.price import ABSENT, place_all
 from tiercut.graphs.structure import DEVICE, EDGE
 
 
@@ -20,7 +20,7 @@ class Step(NamedTuple):
 
 
 def steps_of(graph: TaskGraph, costs: Costs, sides: Ints) -> list[Step]:
-    state, after = trace(costs, sides)
+    state, after = place_all(costs, sides)
     steps = list(_task_steps(graph, costs, sides, after))
     if costs.crossing:
         steps += _item_steps(graph, costs, sides, state)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tiercut.compiled import kernel
-from tiercut.graphs.arrays import Floats, Ints, borrowing
+from tiercut.compiled import borrowing, kernel
+from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, EDGE_CPU, FIRST_CELL, Costs, task_seconds
 from tiercut.graphs.order import by_upward_rank
 from tiercut.graphs.price import advance, loss, new_state, preview

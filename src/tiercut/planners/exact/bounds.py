@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiercut.graphs.arrays import Floats, borrowing
+from tiercut.compiled import borrowing
+from tiercut.graphs.arrays import Floats
 from tiercut.graphs.costs import DOWNLINK, EDGE_CPU, ENERGY, Costs
 from tiercut.graphs.price import ABSENT
 from tiercut.planners.exact.paths import clock_shares

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiercut.graphs.arrays import Floats, Ints, borrowing, owners
+from tiercut.compiled import borrowing
+from tiercut.graphs.arrays import Floats, Ints, owners
 from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, EDGE_CPU, FIRST_CELL, UPLINK, Costs
 from tiercut.graphs.price import ABSENT, new_state
 from tiercut.graphs.structure import DEVICE

@@ -6,7 +6,8 @@ later from A. With the difference in energy, that limits A's excess: how much mo
 
 import numpy as np
 
-from tiercut.graphs.arrays import Floats, Ints, borrowing
+from tiercut.compiled import borrowing
+from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.costs import ENERGY, FIRST_CELL, Costs
 from tiercut.graphs.price import ABSENT
 from tiercut.planners.exact.cells import Cells, horizon_s

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiercut.compiled import kernel
-from tiercut.graphs.arrays import Floats, Ints, borrowing
+from tiercut.compiled import borrowing, kernel
+from tiercut.graphs.arrays import Floats, Ints
 
 UNREACHED = -1
 

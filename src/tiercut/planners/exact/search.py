@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiercut.compiled import compilable, kernel
-from tiercut.graphs.arrays import Floats, Ints, borrowing
+from tiercut.compiled import borrowing, compilable, kernel
+from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.costs import ENERGY, FIRST_CELL, UPLINK, Costs
 from tiercut.graphs.price import advance, loss, makespan_s
 from tiercut.graphs.structure import EDGE

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tiercut.compiled import compilable
-from tiercut.graphs.arrays import Floats, Ints, borrowing
+from tiercut.compiled import borrowing, compilable
+from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, ENERGY, UPLINK, Costs
 from tiercut.graphs.price import loss, makespan_s, preview
 from tiercut.graphs.structure import DEVICE, EDGE

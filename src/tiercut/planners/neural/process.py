@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiercut.compiled import kernel
-from tiercut.graphs.arrays import Floats, Ints, borrowing
+from tiercut.compiled import borrowing, kernel
+from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.costs import FIRST_CELL, Costs
 from tiercut.graphs.price import ABSENT, advance, loss, new_state
 from tiercut.graphs.structure import UNPINNED
