@@ -140,6 +140,19 @@ def test_a_full_queue_refuses_and_unwanted_work_is_not_done():
         assert echo.seen == [b"running", b"last"]
 
 
+def test_a_call_that_could_not_be_answered_in_time_is_refused_at_once():
+    with echoing() as (echo, worker, _, hop):
+        worker._queue.note_turn(20_000)
+        echo.gate.clear()
+        alone = send(hop, b"alone", time_left_ms=30_000)
+        until(lambda: echo.seen)
+        assert ended(send(hop, b"hurried", time_left_ms=30_000)).answer.status == pb.Answer.BUSY
+        patient = send(hop, b"patient", time_left_ms=60_000)
+        assert not patient.wait(50)
+        echo.gate.set()
+        assert (ended(alone).answered, ended(patient).answered) == (True, True)
+
+
 def test_a_closing_worker_answers_what_it_has_and_takes_no_more():
     with echoing() as (echo, worker, _, hop):
         echo.gate.clear()

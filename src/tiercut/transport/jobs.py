@@ -1,6 +1,7 @@
 """A worker's bounded queue: a few calls compute at once, a few more wait, and the rest are refused."""
 
 import math
+import statistics
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -10,9 +11,11 @@ from contextlib import contextmanager
 from tiercut.transport import tiercut_pb2 as pb
 from tiercut.transport.stopwatch import Stopwatch, now_ms
 
+WAITING_SHARE = 0.8  # of a call's time; the rest is for the way back and for turns that run long
+
 
 class Unwanted(Exception):
-    """The call was abandoned, or its time ran out."""
+    """The call was abandoned, or its time ran out or would."""
 
 
 class Job:
@@ -48,11 +51,13 @@ class Job:
     @contextmanager
     def turn(self) -> Iterator[None]:
         with self._waiting:
-            self._queue.take_turn()
+            self._queue.take_turn(self.time_left_ms)
         try:
             if self.abandoned.is_set() or self.time_left_ms < 0:
                 raise Unwanted
+            began_ms = now_ms()
             yield
+            self._queue.note_turn(now_ms() - began_ms)
         finally:
             self._queue.end_turn()
 
@@ -70,7 +75,8 @@ class Queue:
     def __init__(self, parallel: int, waiting: int, slowdown: float) -> None:
         self.slowdown = slowdown
         self._places = parallel + waiting
-        self._free_turns = parallel
+        self._parallel = self._free_turns = parallel
+        self._turns_ms: deque[float] = deque(maxlen=15)
         self._line: deque[threading.Event] = deque()
         self._admitted = 0
         self._draining = False
@@ -82,6 +88,21 @@ class Queue:
     def is_full(self) -> bool:
         return self._draining or self._admitted >= self._places
 
+    def is_too_long(self, time_left_ms: float) -> bool:
+        """Whether a call would leave the line too late.
+
+        If those were let in, an overloaded worker would compute only frames about to be taken back.
+        """
+        with self._changed:
+            if self._free_turns or not self._turns_ms:
+                return False
+            turns = (len(self._line) + 1) / self._parallel + 1
+            return turns * statistics.median(self._turns_ms) > WAITING_SHARE * time_left_ms
+
+    def note_turn(self, took_ms: float) -> None:
+        with self._changed:
+            self._turns_ms.append(took_ms)
+
     def admit(self, work: Callable[[], None]) -> bool:
         with self._changed:
             if self.is_full:
@@ -90,12 +111,14 @@ class Queue:
             self._threads.submit(work).add_done_callback(lambda _: self._leave())
         return True
 
-    def take_turn(self) -> None:
+    def take_turn(self, time_left_ms: float) -> None:
         """First come, first served, which a semaphore does not promise."""
         with self._changed:
             if self._free_turns:
                 self._free_turns -= 1
                 return
+            if self.is_too_long(time_left_ms):
+                raise Unwanted
             self._line.append(mine := threading.Event())
         mine.wait()
 

@@ -86,11 +86,13 @@ class Receiver:
         announced_bytes = sum(job.call.payload_bytes for job, _ in self._arriving.values())
         open_calls = len(self._arriving) + len(self._running) + len(self._answers)
         crowded = open_calls >= MAX_OPEN_CALLS or announced_bytes + call.payload_bytes > MAX_PAYLOAD_BYTES
+        job = Job(call, self._queue)
+        no_room = self._queue.is_full or self._queue.is_too_long(job.time_left_ms)
         # Refusing now spares the sender the upload.
-        if crowded or (self._queue.is_full and not call.HasField("probe")):
+        if crowded or (no_room and not call.HasField("probe")):
             self._answer(call_id, pb.Answer(status=pb.Answer.BUSY))
         else:
-            self._arriving[call_id] = Job(call, self._queue), arriving
+            self._arriving[call_id] = job, arriving
 
     def _add_chunk(self, call_id: int, chunk: bytes) -> None:
         job, arriving = self._arriving[call_id]
