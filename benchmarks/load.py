@@ -1,8 +1,8 @@
 """32 devices on one worker, with mutual TLS, against bare ONNX Runtime on the same core.
 
 The worker gets one core and the devices the others. Each device sends a photo to ResNet-18 as soon as it has
-its last answer, which is far more than the worker can take. While the bare runtime is timed, the devices
-compute locally, so that the other cores are just as busy.
+its last answer, which is more than the worker can take. The devices are slowed down, so that all fit on their
+cores. About half are computing a refused frame at any time, so half compute while the bare runtime is timed.
 """
 
 import logging
@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import numpy as np
@@ -25,8 +25,10 @@ from tests.deployment.workers import Served
 from tiercut.demo.resnet import resnet18
 
 DEVICES = 32
-ROUNDS = 4
-RAMP_S, TIMED_S = 1.0, 3.0
+SLOWDOWN = 30
+DEADLINES_MS = (None, 400)
+ROUNDS = 3
+RAMP_S, TIMED_S = 1.5, 3.0
 
 BARE = """
 import sys, time, numpy, onnxruntime
@@ -55,13 +57,19 @@ class Fleet:
         self._feed = {"image": image}
         (self._expected,) = onnxruntime.InferenceSession(model).run(None, self._feed)
         options |= {"samples": [self._feed], "cut_count": 0, "threads": 1, "policy": "fixed:0,1"}
-        self._sessions = [stack.enter_context(tiercut.Session(model, **options)) for _ in range(DEVICES)]
+        self._sessions = [
+            stack.enter_context(tiercut.Session(model, slowdown=SLOWDOWN, **options)) for _ in range(DEVICES)
+        ]
         self._threads = stack.enter_context(ThreadPoolExecutor(DEVICES))
 
-    def start(self, split=None):
+    def set_deadline(self, deadline_ms):
+        for session in self._sessions:
+            session.set_goal(deadline_ms=deadline_ms)
+
+    def start(self, count=DEVICES, split=None):
         """For each device, a future of its frames' reasons in the timed span. An error would raise."""
         from_s = time.monotonic() + RAMP_S
-        return [self._threads.submit(self._frames, each, split, from_s) for each in self._sessions]
+        return [self._threads.submit(self._frames, each, split, from_s) for each in self._sessions[:count]]
 
     def _frames(self, session, split, from_s):
         reasons = Counter()
@@ -89,18 +97,30 @@ def measure():
         os.sched_setaffinity(0, other_cores)
         bare.stdout.readline()
         fleet = Fleet(stack, model, image, edge=worker.address, keys=keys["device"])
-        reasons, bare_rates = Counter(), []
+        reasons, bare_rates = {deadline_ms: Counter() for deadline_ms in DEADLINES_MS}, []
         for _ in range(ROUNDS):
-            reasons += sum((device.result() for device in fleet.start()), Counter())
-            devices = fleet.start(split=(1, 1))
-            time.sleep(RAMP_S)
-            print(TIMED_S, file=bare.stdin, flush=True)
-            bare_rates.append(float(bare.stdout.readline()))
-            [device.result() for device in devices]
-    ours, subject = reasons[""] / (ROUNDS * TIMED_S), f"{DEVICES} devices on one worker, ResNet-18"
-    print(dict(reasons), file=sys.stderr)
-    yield Row(
-        subject, ours, "frames/s", "bare ONNX Runtime", float(np.mean(bare_rates)), True, "at least 0.85x"
+            for deadline_ms, counted in reasons.items():
+                fleet.set_deadline(deadline_ms)
+                counted += sum((device.result() for device in fleet.start()), Counter())
+            bare_rates.append(_bare_rate(bare, fleet))
+    for deadline_ms, counted in reasons.items():
+        yield from _rows(deadline_ms, counted, float(np.mean(bare_rates)))
+
+
+def _bare_rate(bare, fleet):
+    devices = fleet.start(DEVICES // 2, split=(1, 1))
+    time.sleep(RAMP_S)
+    print(TIMED_S, file=bare.stdin, flush=True)
+    wait(devices)
+    return float(bare.stdout.readline())
+
+
+def _rows(deadline_ms, reasons, bare_rate):
+    deadline = f"a deadline of {deadline_ms} ms" if deadline_ms else "no deadline"
+    subject, rate = (
+        f"{DEVICES} devices on one worker, ResNet-18, {deadline}",
+        reasons[""] / (ROUNDS * TIMED_S),
     )
+    yield Row(subject, rate, "frames/s", "bare ONNX Runtime", bare_rate, True, "at least 0.85x")
     local_share = 100 * (1 - reasons[""] / reasons.total())
     yield Row(f"{subject}: finished on the device, with no error", local_share, "% of frames")
