@@ -8,7 +8,6 @@ from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.state import LUCK_CHANCES, LUCKS
 from tiercut.profiles.price import PROBE_SEND_MS
 
-LOSS_CHANCE = 0.0003  # that no answer comes, however good the link
 STEADY = 0.05  # luck is not worth pricing if it moves the link's time by less than this share
 EARLY_CALL_OFF = 0.3  # of what is left of a transfer when a race begins
 EARLY_GIVE_UP = 0.5  # of the time that a late transfer has until the deadline
@@ -30,14 +29,14 @@ class Guard(NamedTuple):
 
 @part
 def answer_by(offer: Record, outlook: Record, start_ms: float, limit_ms: float) -> Risk:
-    late, until_ms = LOSS_CHANCE, 0.0
+    late, until_ms = offer.loss_chance, 0.0
     is_steady = offer.tail_ms[LUCKS - 1] - offer.tail_ms[0] < STEADY * (
         limit_ms - start_ms - offer.tail_ms[0]
     )
     for luck in range(1 if is_steady else LUCKS):
         off_link_ms, chance = start_ms + offer.tail_ms[luck], 1.0 if is_steady else LUCK_CHANCES[luck]
         slow, on_link_ms = transfer(outlook, offer.bits, limit_ms - off_link_ms)
-        late += (1 - LOSS_CHANCE) * chance * slow
+        late += (1 - offer.loss_chance) * chance * slow
         until_ms += chance * (off_link_ms + on_link_ms)
     # Stalls have a heavy tail: one twice as long is half as likely.
     stalls = min(offer.stall_share * offer.stall_ms / (limit_ms - until_ms + 0.5 * offer.stall_ms), 1.0)
@@ -93,7 +92,7 @@ def _called_off_ms(offer: Record, waited: Risk, raced: Risk) -> float:
     """A race that the answer would win is called off somewhat before the last bit is through."""
     winning_ms = raced.until_ms - waited.until_ms - raced.late * offer.rescue_ms
     after_sending_ms = min(winning_ms, (waited.late - raced.late) * offer.tail_ms[0])
-    return after_sending_ms + EARLY_CALL_OFF * (winning_ms - after_sending_ms) if offer.bits > 0 else 0.0
+    return 0.0 if offer.delivered else after_sending_ms + EARLY_CALL_OFF * (winning_ms - after_sending_ms)
 
 
 @part

@@ -92,6 +92,7 @@ def make_offer(
         memory.stall_share,
         STALL * terms.deadline_ms,
     )
+    offer.loss_chance, offer.delivered = terms.loss_chance, False
     _set_tail(action, memory, terms, offer)
 
 

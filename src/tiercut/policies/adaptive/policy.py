@@ -55,8 +55,8 @@ class Learner(NamedTuple):
         if not (deadline_ms := self.run[0].hopeless_deadline_ms):
             return None
         return (
-            f"No split can meet the deadline of {deadline_ms:.4g} ms: none could for {HOPELESS_FRAMES} frames "
-            "in a row. While that lasts, the policy misses as few as it can."
+            f"No split can meet the deadline of {deadline_ms:.4g} ms: none could for {HOPELESS_FRAMES} "
+            "frames in a row. While that lasts, the policy misses as few as it can."
         )
 
 

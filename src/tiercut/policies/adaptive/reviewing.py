@@ -6,7 +6,7 @@ from typing import Any
 from tiercut.policies.adaptive.costs import Guard, best_guard, device_late, last_safe_ms, taken_back
 from tiercut.policies.adaptive.cues import sharpen
 from tiercut.policies.adaptive.notes import LOOKS, note_of
-from tiercut.policies.adaptive.rates import place_of, sum_up
+from tiercut.policies.adaptive.rates import MS_A_BIT, bin_at, place_of, sum_up
 from tiercut.policies.adaptive.records import Record, part
 from tiercut.policies.adaptive.search import offer_of, prepare
 from tiercut.policies.adaptive.state import LUCKS
@@ -33,7 +33,7 @@ def review_transfer(state: Any, situation: Situation, decision: Decision, progre
         now_ms + max(progress.sending_ms, PROBE_SEND_MS),
     )
     can_look_again = terms.per_miss > 0 and safe_ms - now_ms > SOON * progress.sending_ms
-    if note.trial and offer.bits > 0:  # it must run its course, or it would teach nothing
+    if note.trial and not offer.delivered:  # it must run its course, or it would teach nothing
         take_back_ms, race = decision.take_back_ms, True
     elif can_look_again and take_back_ms > now_ms:
         take_back_ms, next_ms = terms.deadline_ms, min(next_ms, safe_ms)
@@ -48,7 +48,7 @@ def review_transfer(state: Any, situation: Situation, decision: Decision, progre
 @part
 def _before_race(offer: Record, desk: Record, start_ms: float, now_ms: float) -> Guard:
     terms = desk.terms
-    if _is_overdue(offer, start_ms, now_ms):
+    if _is_overdue(offer, desk, start_ms, now_ms):
         return Guard(
             0.0, 0.0, max(last_safe_ms(offer, terms), now_ms) if terms.per_miss > 0 else now_ms, True
         )
@@ -56,7 +56,7 @@ def _before_race(offer: Record, desk: Record, start_ms: float, now_ms: float) ->
     spent = terms.per_ms * now_ms + terms.per_j * offer.radio_watts * (now_ms - start_ms) * 1e-3
     here = terms.per_j * offer.rescue_j + terms.per_ms * offer.rescue_ms
     giving_up = spent + here + terms.per_miss * device_late(offer, terms, now_ms, offer.rescue_ms)
-    return Guard(giving_up, 0.0, now_ms, False) if offer.bits > 0 and giving_up < guard.cost else guard
+    return Guard(giving_up, 0.0, now_ms, False) if not offer.delivered and giving_up < guard.cost else guard
 
 
 @part
@@ -66,35 +66,45 @@ def _in_race(offer: Record, desk: Record, start_ms: float, progress: Progress) -
     left = max(1 - progress.racing_ms / offer.rescue_ms, 0.0)
     offer.rescue_ms, offer.rescue_j = left * offer.rescue_ms, left * offer.rescue_j
     going_on = taken_back(offer, terms, desk.outlook, start_ms, now_ms)
-    calls_off = called_off.cost < going_on.cost and not _is_overdue(offer, start_ms, now_ms)
+    calls_off = called_off.cost < going_on.cost and not _is_overdue(offer, desk, start_ms, now_ms)
     return called_off if calls_off else going_on
 
 
 @part
-def _is_overdue(offer: Record, start_ms: float, now_ms: float) -> bool:
-    """All was delivered long ago, so a worker has stalled."""
-    return bool(offer.bits == 0 and now_ms > start_ms + 2 * offer.tail_ms[LUCKS - 1] + PROBE_SEND_MS)
+def _is_overdue(offer: Record, desk: Record, start_ms: float, now_ms: float) -> bool:
+    """All was delivered long ago, so a worker or the way back has stalled."""
+    back_ms = offer.bits * MS_A_BIT[bin_at(desk.belief.chances, 0.5)]
+    return bool(
+        offer.delivered and now_ms > start_ms + 2 * (offer.tail_ms[LUCKS - 1] + back_ms) + PROBE_SEND_MS
+    )
 
 
 @part
 def _what_is_left(state: Any, note: Record, progress: Progress, offer: Record) -> float:
     """Make the offer and the outlook those of the rest of the transfer, and say when that began."""
     desk, left_bits = state.desk[0], progress.total_bits - progress.delivered_bits
-    began_ms = progress.elapsed_ms - progress.sending_ms
     seen_ms = max(progress.sending_ms - offer.rtt_ms, 0.0)
-    if left_bits <= 0:
-        offer.bits, took_ms = 0.0, progress.total_bits / progress.edge_mbps * 1e-3
-        return began_ms + (took_ms if took_ms < seen_ms else seen_ms)
+    offer.delivered = left_bits <= 0
     offer.bits = left_bits + state.actions[offer.row].reply_bits * desk.terms.scale
     if not math.isnan(progress.edge_mbps):
-        look = _note_look(note, progress, seen_ms)
-        sharpen(desk.belief, state.memory[0].edge_link.transfer_cues[look.half], look.reading)
+        reading = place_of(progress.edge_mbps) if offer.delivered else _note_look(note, progress, seen_ms)
+        sharpen(desk.belief, state.memory[0].edge_link.transfer_cues[_half(progress)], reading)
         sum_up(desk.belief.chances, desk.outlook)
-    return began_ms + seen_ms
+    took_ms = progress.total_bits / progress.edge_mbps * 1e-3
+    return (
+        progress.elapsed_ms
+        - progress.sending_ms
+        + (took_ms if offer.delivered and took_ms < seen_ms else seen_ms)
+    )
 
 
 @part
-def _note_look(note: Record, progress: Progress, seen_ms: float) -> Record:
+def _half(progress: Progress) -> int:
+    return 1 if 2 * progress.delivered_bits > progress.total_bits else 0
+
+
+@part
+def _note_look(note: Record, progress: Progress, seen_ms: float) -> float:
     """The reading is the transfer's rate so far, and less if it has just slowed."""
     mbps, look = progress.edge_mbps, note.looks[min(note.look_count, LOOKS - 1)]
     if note.look_count:
@@ -102,6 +112,6 @@ def _note_look(note: Record, progress: Progress, seen_ms: float) -> Record:
         lately_mbps = (progress.delivered_bits - last.bits) / (seen_ms - last.seen_ms) * 1e-3
         mbps = (mbps + 2 * lately_mbps) / 3 if lately_mbps < mbps else mbps
     look.reading, look.bits, look.seen_ms = place_of(mbps), progress.delivered_bits, seen_ms
-    look.half = 2 * progress.delivered_bits > progress.total_bits
+    look.half = _half(progress)
     note.look_count, note.total_bits = min(note.look_count + 1, LOOKS), progress.total_bits
-    return look
+    return float(look.reading)

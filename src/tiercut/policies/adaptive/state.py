@@ -54,6 +54,7 @@ TERMS = record_type(
     "per_j",
     "per_ms",
     "per_miss",
+    "loss_chance",  # that no answer comes, however good the link
     "scale",
     "device_pace",
     "edge_pace",
@@ -79,8 +80,10 @@ OFFER = record_type(
     "jitter",  # the spread of the device's time, as a share of it
     "stall_share",
     "stall_ms",
+    "loss_chance",
     "patience_ms",  # the edge's, with the cloud
     row=np.int64,
+    delivered=np.bool_,  # then its bits are only the answer's
     tail_ms=(LUCKS,),  # from the last bit sent to the answer
 )
 

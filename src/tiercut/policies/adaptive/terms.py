@@ -13,6 +13,8 @@ from tiercut.profiles.actions import Action
 
 # Costs are shares of an all-local frame's. What the user did not ask to minimise still counts a little.
 TIME_WEIGHT, ENERGY_WEIGHT = 0.01, 0.05
+LOSS_CHANCE = 0.0003
+FEARED_LOSS_CHANCE = 0.1  # with no miss to spare, no forecast is trusted: the device guards every frame
 LEAST_JITTER = 0.001
 PATIENCE_MS = 1000.0  # without a deadline, a frame is taken back after this or twice the all-local time
 RESCUES_NEEDED = 0.2  # of those that are begun in time
@@ -38,6 +40,7 @@ def set_terms(memory: Record, run: Record, desk: Record, local: Action, situatio
         terms.deadline_ms, terms.per_miss = goal.deadline_ms, miss_price(run.budget, goal.miss_budget)
     else:
         terms.deadline_ms, terms.per_miss = max(2 * local_ms, PATIENCE_MS), 0.0
+    terms.loss_chance = LOSS_CHANCE if run.budget.spare >= 1 or terms.per_miss == 0 else FEARED_LOSS_CHANCE
     # Taking a frame back a little later saves some of a race, and risks a miss. Here the two balance.
     spreads = math.log(RESCUES_NEEDED * terms.per_miss / (memory.device_whole.spread + LEAST_JITTER) + TINY)
     terms.safe_spreads = min(max(spreads, LEAST_SPREADS), MOST_SPREADS)

@@ -1,0 +1,111 @@
+"""The steps as a live session takes them: through Python, interleaved, rescaled, and from a saved state."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.profiles.toy import ALL_EDGE, LOCAL, toy_profile, toy_setting
+from tiercut import FrameRecord, InputError, Situation, resume_from, simulate
+from tiercut.policies.adaptive.policy import Adaptive
+from tiercut.policies.saved import save_policy
+from tiercut.policies.steps import for_python, start
+
+SETTING = toy_setting(cloud=False)
+EDGE_ROW, LOCAL_ROW = 0, 2
+FORMAT_1 = Path(__file__).with_name("format-1.npz")
+
+
+def situation(frame, **known):
+    return Situation(frame, float(frame), SETTING.goal, np.nan, np.nan, **known)
+
+
+def offloaded(frame, mbps, scale=1.0):
+    """All on the edge, at exactly the profile's times."""
+    stages = {"edge_link_ms": 8e3 * scale / mbps, "edge_ms": 80 * scale, "reply_ms": 10 + 1e3 * scale / mbps}
+    latency_ms = sum(stages.values())
+    return FrameRecord(
+        frame,
+        float(frame),
+        EDGE_ROW,
+        0,
+        2,
+        latency_ms=latency_ms,
+        deadline_ms=500.0,
+        measured_edge_mbps=mbps,
+        **stages,
+    )
+
+
+def taught(mbps, scale=1.0, **known):
+    """By frames that the user forced, so that the policy was never asked."""
+    started = start(Adaptive(), SETTING)
+    for frame in range(60):
+        for_python(started).learn(situation(frame, scale=scale, **known), offloaded(frame, mbps, scale))
+    return started
+
+
+def test_it_learns_from_frames_that_it_did_not_choose():
+    assert for_python(taught(100.0)).choose(situation(60)).action == EDGE_ROW
+    assert for_python(taught(2.0)).choose(situation(60)).action == LOCAL_ROW
+
+
+def test_a_small_input_stays_here_as_the_round_trip_does_not_shrink_with_it():
+    steps = for_python(taught(100.0))
+    latency_goal = SETTING.goal._replace(saves_energy=False)
+    chosen = [
+        steps.choose(situation(60, scale=scale)._replace(goal=latency_goal)).action for scale in (1.0, 0.01)
+    ]
+    assert chosen == [EDGE_ROW, LOCAL_ROW]
+
+
+def test_what_large_inputs_taught_holds_for_small_ones():
+    decision = for_python(taught(100.0, scale=2.0)).choose(situation(60))
+    assert decision == pytest.approx(for_python(taught(100.0)).choose(situation(60)))
+
+
+def test_frames_may_be_in_flight_together_and_end_in_any_order():
+    steps, rng = for_python(taught(100.0)), np.random.default_rng(0)
+    for first in range(60, 460, 100):
+        assert {steps.choose(situation(frame)).action for frame in range(first, first + 100)} == {EDGE_ROW}
+        for frame in map(int, first + rng.permutation(100)):
+            steps.learn(situation(frame), offloaded(frame, 100.0))
+
+
+def test_a_record_from_before_there_were_actions_is_passed_over():
+    started = start(Adaptive(), SETTING)
+    for_python(started).learn(situation(0), FrameRecord(0, 0.0, -1, -1, -1, device_ms=9e3, missed=True))
+    assert started.memory.tobytes() == start(Adaptive(), SETTING).memory.tobytes()
+
+
+def first_action(policy):
+    """Readings say 3 Mbit/s, at which only the device is in time. The link has 100."""
+    options = {
+        "edge_link": 100,
+        "cloud_link": 50,
+        "reading_bias": 0.03,
+        "reading_sigma": 0,
+        "deadline_ms": 500,
+    }
+    return simulate(toy_profile(), policy, frames=1, log=True, **options).log["action"][0]
+
+
+def test_a_saved_state_spares_the_next_run_its_cold_start(tmp_path):
+    save_policy(tmp_path / "state.npz", Adaptive(), taught(100.0, probed_edge_mbps=3.0), SETTING.profile)
+    assert first_action("adaptive") == LOCAL
+    assert first_action(resume_from(tmp_path / "state.npz", Adaptive())) == ALL_EDGE
+
+
+def test_a_state_in_format_1_still_opens():
+    assert first_action(FORMAT_1) == ALL_EDGE
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("edge_link.last", 1e6), ("edge_link.long_run", 0.0), ("edge_link.probe_cue.bias", np.nan)],
+)
+def test_a_damaged_state_is_refused(name, value):
+    learned = taught(100.0).learned()
+    learned[name][...] = value
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        Adaptive().resume(SETTING, learned)
