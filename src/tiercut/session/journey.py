@@ -1,6 +1,5 @@
 """A frame's way through one split: compute, send, wait, and finish here if no answer comes."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from tiercut.session.frame import Frame, Interrupt, Tensors
 from tiercut.session.watch import Review, Watch
 from tiercut.transport import tiercut_pb2 as pb
 from tiercut.transport.call import Call
+from tiercut.transport.threads import ThreadEach
 from tiercut.wire import Encoding, decode, encode
 
 
@@ -89,15 +89,14 @@ class Journey:
         interrupt = Interrupt()
         call.when_ended(lambda: interrupt() if call.answered else None)
         frame.reason, watch.called_off = Reason.TAKEN_BACK, False
-        with ThreadPoolExecutor(1, "tiercut-race") as beside:
-            referee = beside.submit(watch.referee, interrupt)
-            try:
-                with suppress(Stopped):
-                    outputs = self._rescue(self.route.device_cut, tensors, interrupt)
-            finally:
-                if not watch.called_off:
-                    call.abandon()
-        referee.result()
+        referee = ThreadEach("tiercut-race").submit(watch.referee, interrupt)
+        try:
+            with suppress(Stopped):
+                outputs = self._rescue(self.route.device_cut, tensors, interrupt)
+        finally:
+            if not watch.called_off:
+                call.abandon()
+            referee.result()
         self.rescued = not call.answered and call.reason is not None and outputs is not None
         return outputs if self.rescued else None
 

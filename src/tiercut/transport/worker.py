@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Self
 
@@ -16,6 +15,7 @@ from tiercut.transport.protocol import GRPC_OPTIONS, METHOD, SERVICE
 from tiercut.transport.receiver import Receiver
 from tiercut.transport.security import Security
 from tiercut.transport.service import Service
+from tiercut.transport.threads import ThreadEach
 
 MAX_STREAMS = 256
 DRAIN_S = 10.0
@@ -37,7 +37,7 @@ class Worker:
             self._hop, pb.Request.FromString, pb.Response.SerializeToString
         )
         self._server = grpc.server(
-            ThreadPoolExecutor(MAX_STREAMS, "tiercut-stream"),
+            ThreadEach("tiercut-stream"),
             [grpc.method_handlers_generic_handler(SERVICE, {METHOD: hop})],
             options=_SERVER_OPTIONS,
             maximum_concurrent_rpcs=MAX_STREAMS,
