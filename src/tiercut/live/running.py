@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tiercut.arguments import NUMBER, WHOLE_NUMBER
 from tiercut.errors import DeadlineError, InputError, WorkerError
 from tiercut.files.disk import PathLike
 from tiercut.live.testbed import UNPACED, Testbed
@@ -106,6 +107,8 @@ def conditions(edge: Testbed | str) -> str:
 
 
 def check_pace(frames: int, fps: float | None) -> int:
+    WHOLE_NUMBER.require(frames=frames)
+    NUMBER.or_none.require(fps=fps)
     if not 1 <= frames <= MAX_FRAMES:
         raise InputError(f"The number of frames must be from 1 to {MAX_FRAMES:,}, not {frames}.")
     if fps is not None and not fps >= 0.001:

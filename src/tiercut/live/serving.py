@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from tiercut.arguments import WHOLE_NUMBER
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
 from tiercut.model.runtime import RuntimeOptions
@@ -44,6 +45,7 @@ def serve(
         parallel = max((os.cpu_count() or 1) // threads, 1) if threads else 1
     if not served:
         raise InputError("Name at least one model or pipeline to serve.")
+    WHOLE_NUMBER.require(parallel=parallel, queue=queue)
     if not (1 <= parallel <= MAX_QUEUE and 0 <= queue <= MAX_QUEUE):
         raise InputError(
             f"`parallel` is from 1 and `queue` from 0, up to {MAX_QUEUE}; not {parallel} and {queue}."

@@ -4,9 +4,10 @@ import itertools
 import math
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from tiercut.arguments import sample_list
 from tiercut.errors import InputError, WorkerError
 from tiercut.files.disk import PathLike
 from tiercut.model.runtime import RuntimeOptions
@@ -48,13 +49,11 @@ class PipelineSession:
         threads: int | None = None,
         slowdown: float = 1.0,
     ) -> None:
-        if isinstance(samples, Mapping):
-            raise InputError("`samples` is a list of feeds: write samples=[feed].")
         if len(watts) != len(Watts._fields):
             raise InputError(f"`watts` is three numbers, to compute, upload and download, not {watts}.")
         self.outputs = definition.task_names(outputs or definition.exits, "outputs")
         self._settings = Settings(make_goal(deadline_ms).deadline_ms, planner, alpha, Watts(*watts))
-        checked = [(definition.request(self.outputs, feed), feed) for feed in samples or ()]
+        checked = [(definition.request(self.outputs, feed), feed) for feed in sample_list(samples)]
         security, slowdown = Security(keys, plaintext), check_slowdown(slowdown)
         if edge is not None:
             definition.check_annotations()

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from tiercut.arguments import LIST, NUMBER
 from tiercut.errors import InputError
 
 MISS_ALLOWANCE = 3  # within budget means misses <= miss_budget * frames + MISS_ALLOWANCE
@@ -37,6 +38,9 @@ def make_goal(
     weights: Weights = FULL_BATTERY,
 ) -> Goal:
     """Check what a user gave. All numbers become floats, so that one compiled kernel serves every goal."""
+    NUMBER.or_none.require(deadline_ms=deadline_ms)
+    NUMBER.require(miss_budget=miss_budget)
+    LIST.require(weights=weights)
     if deadline_ms is not None and not deadline_ms > 0:
         raise InputError(f"The deadline must be above 0 ms, not {deadline_ms}.")
     if not 0 <= miss_budget <= 1:

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 
+from tiercut.arguments import NUMBER
 from tiercut.errors import InputError
 
 MAX_SLOWDOWN = 1000
@@ -14,6 +15,7 @@ def now_ms() -> float:
 
 
 def check_slowdown(slowdown: float) -> float:
+    NUMBER.require(slowdown=slowdown)
     if not 1 <= slowdown <= MAX_SLOWDOWN:
         raise InputError(f"A slowdown is a factor from 1 to {MAX_SLOWDOWN}, not {slowdown}.")
     return float(slowdown)
