@@ -11,7 +11,7 @@ import numpy as np
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike, replacing
 from tiercut.live.images import IMAGE_SUFFIXES, ImageReader
-from tiercut.model.runtime import check_feed
+from tiercut.model.feeds import check_feed, feed_bytes
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 MAX_ARRAY_BYTES = 2 << 30
@@ -48,7 +48,7 @@ class FileFeeds(Sequence[dict[str, Any]]):
             raise InputError(f"{path}: {error}") from None
         if self._kept_bytes < KEPT_BYTES:
             self._kept[path] = feed
-            self._kept_bytes += sum(value.nbytes for value in feed.values())
+            self._kept_bytes += feed_bytes(feed)
         return feed
 
     def _read(self, path: Path) -> dict[str, Any]:

@@ -1,19 +1,18 @@
 """The places where a model can be divided, and a choice among them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from tiercut.errors import InputError
-from tiercut.model.division import MAX_BLOCKS
 from tiercut.model.exactness import Trial, inside_quantised_kernels, rounds_coarsely
 from tiercut.model.model import Model
+from tiercut.model.rules import MAX_BLOCKS, check_cut_rule
 from tiercut.model.runtime import RuntimeOptions
 from tiercut.model.spread import choose_spread
 from tiercut.model.work import Work, measure_work
 
-RULES = ("spread", "single-tensor")
 TRIAL_ROUNDS = 3
 
 _Inner = dict[int, tuple[str, ...]]  # the tensors that cross, by the number of operations before them
@@ -45,12 +44,9 @@ def find_cuts(
     `spread` chooses up to `count` inner cuts that are small and spread over the work. `single-tensor`
     gives every cut that one tensor crosses.
     """
-    if rule not in RULES:
-        raise InputError(f"There is no rule {rule!r} for cuts. Choose from: {', '.join(RULES)}.")
-    if not 0 <= count < MAX_BLOCKS:
-        raise InputError(f"The number of inner cuts must be from 0 to {MAX_BLOCKS - 1}, not {count}.")
+    check_cut_rule(rule, count)
     work = _as_it_crosses(model, measure_work(model, feed, options))
-    flops_before = [0, *accumulate(operation.flops for operation in work.operations)]
+    flops_before = _flops_before(work)
 
     def choose(places: list[_Place]) -> _Inner:
         chosen = _spread(places, flops_before, count) if rule == "spread" else _single(places)
@@ -61,6 +57,27 @@ def find_cuts(
         inner = _choose_by_trial(choose, places, Trial(model, feed, options or RuntimeOptions()))
     else:
         inner = choose(places)
+    return _sized(model, work, inner)
+
+
+def size_cuts(
+    model: Model, feed: Mapping[str, Any], cuts: Sequence[tuple[str, ...]], options: RuntimeOptions
+) -> list[Cut]:
+    """Cuts that were found before, given by their tensors, with their sizes for this feed."""
+    work = _as_it_crosses(model, measure_work(model, feed, options))
+    everywhere = _crossing(model, work, set(range(len(work.operations))))
+    positions = {names: position for position, names in everywhere.items()}
+    if not positions.keys() >= set(cuts[1:-1]):
+        raise InputError(f"These are not cuts of {model.label}: {list(cuts)}.")
+    return _sized(model, work, {positions[names]: names for names in cuts[1:-1]})
+
+
+def _flops_before(work: Work) -> list[int]:
+    return [0, *accumulate(operation.flops for operation in work.operations)]
+
+
+def _sized(model: Model, work: Work, inner: _Inner) -> list[Cut]:
+    flops_before = _flops_before(work)
     tensors = [(0, model.input_names), *inner.items(), (len(work.operations), model.output_names)]
     return [
         Cut(names, sum(work.tensor_bytes[name] for name in names), flops_before[position] / 1e6)

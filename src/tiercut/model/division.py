@@ -9,10 +9,9 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from tiercut.errors import InputError, ModelError
 from tiercut.model.model import Model
 from tiercut.model.parts import declared_types, extract, infer_types
+from tiercut.model.rules import MAX_BLOCKS
 from tiercut.model.runtime import RuntimeOptions
 from tiercut.model.seams import Seams
-
-MAX_BLOCKS = 256
 
 
 class Division:

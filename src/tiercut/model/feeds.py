@@ -42,6 +42,10 @@ def check_feed(session: Any, feed: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _checked(name, value, inputs[name]) for name, value in feed.items()}
 
 
+def feed_bytes(feed: Mapping[str, NDArray[Any]]) -> int:
+    return sum(value.nbytes for value in feed.values())
+
+
 def _describe(session: Any) -> dict[str, _Input]:
     def described(arg: Any, required: bool) -> _Input:
         return _Input(arg.type, DTYPES.get(arg.type), tuple(arg.shape), required)
@@ -60,6 +64,8 @@ def _check_names(inputs: dict[str, _Input], feed: Mapping[str, Any]) -> None:
 
 
 def _checked(name: str, value: Any, wanted: _Input) -> Any:
+    if wanted.type == "tensor(string)" and isinstance(value, list):
+        return _from_list(name, value, np.dtype(object))
     if wanted.dtype is None or type(value).__name__ == "OrtValue":
         return value
     array = value if isinstance(value, np.ndarray) else _from_list(name, value, wanted.dtype)

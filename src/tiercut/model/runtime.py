@@ -13,6 +13,7 @@ from typing import Any
 import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 
+from tiercut.arguments import LIST, WHOLE_NUMBER
 from tiercut.errors import InputError, ModelError, TiercutError
 from tiercut.model.feeds import check_feed, example_feed
 
@@ -43,12 +44,17 @@ class RuntimeOptions:
     providers: Sequence[str | tuple[str, dict[Any, Any]]] | None = None
     provider_options: Sequence[dict[Any, Any]] | None = None
     threads: int | None = None
+    disabled_optimizers: Any = None
 
     def __post_init__(self) -> None:
+        WHOLE_NUMBER.or_none.require(threads=self.threads)
         if self.threads is not None and not 1 <= self.threads <= MAX_THREADS:
             raise InputError(f"The number of threads must be from 1 to {MAX_THREADS}, not {self.threads}.")
         if isinstance(self.providers, str):
             raise InputError(f"`providers` is a list: write [{self.providers!r}].")
+        LIST.or_none.require(providers=self.providers, provider_options=self.provider_options)
+        if not all(each and isinstance(each, str | tuple) for each in self.providers or ()):
+            raise InputError(f"A provider is a name, or a tuple of a name and options: {self.providers!r}.")
         if not isinstance(self.sess_options, onnxruntime.SessionOptions | None):
             raise InputError(f"`sess_options` must be a SessionOptions, not {self.sess_options!r}.")
 
@@ -103,6 +109,15 @@ def label(path_or_bytes: Source) -> str:
     return "the model" if isinstance(path_or_bytes, bytes) else str(path_or_bytes)
 
 
+def stamp(path_or_bytes: Source) -> object:
+    """Changes when the model's file is written anew."""
+    check_source(path_or_bytes)
+    if isinstance(path_or_bytes, bytes):
+        return None
+    status = Path(path_or_bytes).stat()
+    return status.st_size, status.st_mtime_ns
+
+
 def check_source(path_or_bytes: Source) -> None:
     if isinstance(path_or_bytes, bytes):
         return
@@ -152,7 +167,8 @@ def _require_provider(options: RuntimeOptions, usable: Sequence[str], failure: s
 def _open(source: Source, options: RuntimeOptions, is_part: bool, adjust: Adjust | None) -> Any:
     def make(sess_options: Any) -> Any:
         providers, provider_options = _available_providers(options)
-        session = InferenceSession(source, sess_options, providers, provider_options, enable_fallback=0)
+        extras = {"enable_fallback": 0, "disabled_optimizers": options.disabled_optimizers}
+        session = InferenceSession(source, sess_options, providers, provider_options, **extras)
         session.disable_fallback()
         return session
 
