@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tiercut.errors import DeadlineError, WorkerError
+from tiercut.model.feeds import feed_bytes
 from tiercut.model.runtime import example_feed, run_session
 from tiercut.policies.goal import Goal
 from tiercut.profiles.record import Reason
 from tiercut.profiles.watts import COMPUTE_WATTS
 from tiercut.session.frame import Frame
+from tiercut.session.lookout import copy_of
 from tiercut.session.preparation import Preparation
 from tiercut.session.settings import Feed, Settings
 
@@ -46,15 +48,19 @@ class Dispatch:
 
     def offloader_for(self, feed: Feed, split: object) -> "Offloader | None":
         """None if the frame has to run here. A forced split waits for the preparation."""
-        preparation, can_leave = self.preparation, self._can_leave(feed)
+        preparation, can_leave = self.preparation, self._can_leave(feed, is_forced=split is not None)
         self._latest_feed = None if preparation.divided else feed
         if can_leave and split is not None and not preparation.settled.is_set():
-            preparation.in_background(feed)
+            if not preparation.has_begun:  # a feed that the model refuses must not become its sample
+                run_session(self._whole, None, feed)
+                preparation.in_background(copy_of(feed))
             preparation.settled.wait()
         if preparation.error:
             raise preparation.error
         offloader = preparation.offloader if can_leave else None
-        if offloader is None and split is not None and split != (len(self.cuts) - 1,) * 2:
+        if offloader and split is None:
+            preparation.lookout.show(feed)
+        if offloader is None and split is not None and not self._is_all_local(split):
             cause = "this frame cannot be sent" if self._settings.edge else "this session has no `edge`"
             raise WorkerError(f"The split {split} cannot be run: {cause}.")
         return offloader
@@ -73,11 +79,15 @@ class Dispatch:
         if os.getpid() == self._pid:
             self.preparation.close()
 
-    def _can_leave(self, feed: Feed) -> bool:
-        """Channels do not survive a fork, and only plain arrays cross."""
+    def _is_all_local(self, split: object) -> bool:
+        return isinstance(split, Sequence) and list(split) == [len(self.cuts) - 1] * 2
+
+    def _can_leave(self, feed: Feed, is_forced: bool = False) -> bool:
+        """Channels do not survive a fork, only plain arrays cross, and an empty batch has no price."""
         if not self._settings.edge or os.getpid() != self._pid or feed.keys() != self._input_names:
             return False
-        return all(isinstance(value, np.ndarray) for value in feed.values())
+        is_plain = all(isinstance(value, np.ndarray) for value in feed.values())
+        return is_plain and (is_forced or not feed or feed_bytes(feed) > 0)
 
     def _why_here(self, feed: Feed) -> Reason:
         if not self._settings.edge:
@@ -89,10 +99,10 @@ class Dispatch:
         preparation = self.preparation
         frame.facts["device_j"] = self._all_local_j(frame.device.ms)
         frame.finish()
-        preparation.quickest_frame_ms = min(preparation.quickest_frame_ms, whole_ms)
-        if not preparation.has_begun and self._can_leave(feed):
-            # A copy, since a camera writes its next frame into the same buffer.
-            preparation.in_background({name: value.copy() for name, value in feed.items()})
+        if self._can_leave(feed):
+            if not preparation.has_begun:
+                preparation.in_background(copy_of(feed))
+            preparation.note_frame(feed, whole_ms)
 
     def _all_local_j(self, busy_ms: float) -> float:
         if profile := self._settings.profile:

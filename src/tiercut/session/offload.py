@@ -48,13 +48,13 @@ class _Block:
         self.options = options
         self.sessions: list[Session] = []
 
-    def open(self, *arguments: Any) -> Session:
+    def open(self, *arguments: Any, **extras: Any) -> Session:
         for name in _OF_ONE_MODEL:
             if self.sessions and self.options.get(name) is not None:
                 raise InputError(
                     f"`{name}` belongs to one model, but this block loads several. Leave it out."
                 )
-        self.sessions.append(session := Session(*arguments, **self.options))
+        self.sessions.append(session := Session(*arguments, **extras | self.options))
         return session
 
 
@@ -80,7 +80,7 @@ def _capture(
     if is_ours or not innermost:
         _construct(self, *arguments, **extras)
         return
-    self.tiercut = innermost[0].open(*arguments)
+    self.tiercut = innermost[0].open(*arguments, disabled_optimizers=extras.get("disabled_optimizers"))
     self.__class__ = _captured_kind(type(self))
 
 

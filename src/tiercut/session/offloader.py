@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 from tiercut.errors import DeadlineError, InputError
+from tiercut.model.feeds import feed_bytes
 from tiercut.policies.contract import Decision, Probe, Progress, Setting, Situation
 from tiercut.policies.goal import Goal
 from tiercut.profiles.actions import find_action, list_actions
@@ -32,7 +33,7 @@ class Offloader:
     ) -> None:
         # Only the session's own tolerance is consent to loss, whatever a saved profile was measured with.
         self.profile = profile = profile.model_copy(update={"tolerance": settings.tolerance})
-        self._divided, self._edge = divided, edge
+        self._divided, self._edge, self._cuts = divided, edge, divided.cuts
         self._actions = list_actions(profile, edge.has_cloud or goal is None, settings.min_device_cut)
         self._routes = [Route(*row) for row in self._actions[list(Route._fields)].tolist()]
         self._input_bytes = profile.cuts[0].raw_bytes
@@ -42,7 +43,7 @@ class Offloader:
 
     def run(self, frame: Frame, feed: Tensors, split: Any) -> Tensors:
         """Returns the outputs, and leaves the record in `frame`."""
-        scale = sum(value.nbytes for value in feed.values()) / self._input_bytes if self._input_bytes else 1.0
+        scale = feed_bytes(feed) / self._input_bytes if self._input_bytes else 1.0
         situation = Situation(frame.number, frame.time_s, frame.goal, *self._edge.rates_mbps, scale=scale)
         decider = self.decider if split is None else None
         radio_ms = 0.0
@@ -103,7 +104,7 @@ class Offloader:
         frame = journey.frame
         if finished_on_edge(journey):
             frame.reason = Reason.EDGE_FINISHED
-        facts = account(journey, self.profile, self._divided.cuts, situation.scale, radio_ms)
+        facts = account(journey, self.profile, self._cuts, situation.scale, radio_ms)
         facts["sent_bytes"] = facts.get("sent_bytes", 0) + frame.facts.get("sent_bytes", 0)
         edge_mbps, cloud_mbps = self._edge.note(journey.call) if journey.call else (math.nan, math.nan)
         if frame.reason in (Reason.UNREACHABLE, Reason.REFUSED, Reason.LOST):

@@ -5,11 +5,13 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tiercut.errors import InputError, ModelError, WorkerError
-from tiercut.model.feeds import DTYPES
+from tiercut.model.feeds import DTYPES, feed_bytes
 from tiercut.policies.goal import Goal
+from tiercut.session.lookout import Lookout
 from tiercut.session.settings import Feed, Settings
 
 if TYPE_CHECKING:
@@ -32,9 +34,10 @@ class Preparation:
         self.divided: Divided | None = None
         self.offloader: Offloader | None = None
         self.error: Exception | None = None  # of the user's making; the next frame raises it
-        self.quickest_frame_ms = math.inf
+        self.lookout = Lookout()
         self.settled = threading.Event()  # the first attempt is over, whatever came of it
         self._settings, self._whole, self._goal = settings, whole, goal
+        self._sample_bytes, self._quickest_frame_ms = 0, math.inf
         self._edge: Edge | None = None
         self._profiler: Profiler | None = None
         self._thread: threading.Thread | None = None
@@ -62,11 +65,20 @@ class Preparation:
         def prepare() -> None:
             if not self._first_attempt([feed], tolerate_refusal=True):
                 self._keep_trying()
+            self.settled.set()
+            self._follow_frames()
 
+        self._sample_bytes = feed_bytes(feed)
         self._start(prepare)
+
+    def note_frame(self, feed: Feed, whole_ms: float) -> None:
+        """The time of a frame that ran here says something of the sample's, if they are of one size."""
+        if feed_bytes(feed) == self._sample_bytes:
+            self._quickest_frame_ms = min(self._quickest_frame_ms, whole_ms)
 
     def close(self) -> None:
         self._closed.set()
+        self.lookout.close()
         if self._edge:
             self._edge.hop.close()
         if self._thread and self._thread is not threading.current_thread():
@@ -121,7 +133,7 @@ class Preparation:
             divided.blocks.run_chained(0, divided.last, dict(samples[0]))
         else:
             self._profiler = Profiler(self._settings, divided, samples, self._turn)
-            self._profiler.limit_all_local(self.quickest_frame_ms)
+            self._profiler.limit_all_local(self._quickest_frame_ms)
         with self._turn():
             try:
                 self._edge.hop.first_contact()
@@ -137,6 +149,17 @@ class Preparation:
         while self._edge.hop.wait_until_up() and not self._join_edge():
             self._closed.wait(RETRY_S[min(failures, len(RETRY_S) - 1)])
             failures += 1
+
+    def _follow_frames(self) -> None:
+        """A first frame may be black, tiny or noise. Measure anew when the frames are quite unlike it."""
+        from tiercut.session.profiling import Profiler
+
+        assert self.divided is not None
+        while self._profiler and (feed := self.lookout.wait_for_unlike(self._profiler.input_bytes)):
+            with self._turn():
+                self.divided.resize(feed)
+            self._profiler = Profiler(replace(self._settings, cache=False), self.divided, [feed], self._turn)
+            self._keep_trying()
 
     def _join_edge(self) -> bool:
         """Measure the workers and start the policy. Returns whether the edge could be reached."""

@@ -41,6 +41,11 @@ class Profiler:
         assert times is not None
         self._device = times
 
+    @property
+    def input_bytes(self) -> float:
+        """Of the samples, on the wire."""
+        return self._packings[0][Encoding.LOSSLESS].bytes
+
     def limit_all_local(self, frame_ms: float) -> None:
         """Frames that ran beside the measurement slowed it; the quickest of them shows by how much."""
         factor = min(frame_ms / self._device.block_ms.sum(), 1.0)

@@ -2,15 +2,20 @@
 
 import contextlib
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+import onnxruntime
+
+from tiercut.arguments import LIST, PATH, Kind, sample_list
 from tiercut.errors import InputError, ModelError
 from tiercut.files.disk import PathLike
-from tiercut.model.runtime import RuntimeOptions, Source, check_feed, open_session
+from tiercut.model.runtime import RuntimeOptions, Source, check_feed, open_session, stamp
 from tiercut.profiles.record import FrameRecord
 from tiercut.session.dispatch import Dispatch
 from tiercut.session.frame import UNKNOWN, Frame
@@ -31,7 +36,9 @@ _REFUSED = (
     "run_with_ortvaluevector",
     "run_async",
     "set_providers",
+    "enable_fallback",
 )
+_RUN_OPTIONS = Kind((onnxruntime.RunOptions,), "an onnxruntime.RunOptions").or_none
 
 
 class Session:
@@ -68,26 +75,31 @@ class Session:
         cache: bool = True,
         slowdown: float = 1.0,
         seed: int = 0,
+        disabled_optimizers: Any = None,
+        **others: Any,
     ) -> None:
+        _check_others(others)
         self._wishes = Wishes(
             battery=battery, deadline_ms=deadline_ms, miss_budget=miss_budget, objective=objective
         )
-        options = RuntimeOptions(sess_options, providers, provider_options, threads)
+        options = RuntimeOptions(sess_options, providers, provider_options, threads, disabled_optimizers)
+        loaded_stamp = stamp(path_or_bytes)
         self._whole = open_session(path_or_bytes, options)
         self._output_names = [output.name for output in self._whole.get_outputs()]
         self._settings = Settings(
-            source=path_or_bytes,
+            source=_anchored(path_or_bytes),
+            stamp=loaded_stamp,
             options=options,
             edge=edge,
             security=Security(keys, plaintext),
             policy=_checked_policy(policy),
             profile=_loaded(profile),
-            samples=[check_feed(self._whole, feed) for feed in _as_list(samples)],
+            samples=[check_feed(self._whole, feed) for feed in sample_list(samples)],
             on_late=on_late,
             min_device_cut=min_device_cut,
             tolerance=tolerance,
             measure=measure,
-            state=state,
+            state=_anchored(state),
             cut_rule=cut_rule,
             cut_count=cut_count,
             cache=cache,
@@ -116,6 +128,7 @@ class Session:
         """As `InferenceSession.run`. `split=(i, j)` overrides the policy for this call."""
         if not self._close.alive:
             raise InputError("This session is closed.")
+        _RUN_OPTIONS.require(run_options=run_options)
         feed, names = check_feed(self._whole, input_feed), self._checked_names(output_names)
         offloader = self._dispatch.offloader_for(feed, split)
         self._began_ms = self._began_ms or now_ms()
@@ -125,7 +138,8 @@ class Session:
             if offloader is None:
                 return self._dispatch.run_here(frame, names, feed)
             outputs = offloader.run(frame, feed, split)
-            return [outputs[name] for name in names]
+            # An output that is also an input must not be the caller's own buffer.
+            return [outputs[name].copy() if name in feed else outputs[name] for name in names]
         finally:
             self._this_thread.last = frame.record
 
@@ -172,16 +186,24 @@ class Session:
         raise AttributeError(f"'Session' object has no attribute {name!r}")
 
     def _checked_names(self, output_names: Sequence[str] | None) -> Sequence[str]:
+        LIST.or_none.require(output_names=output_names)
         for name in output_names or ():
             if name not in self._output_names:
                 raise InputError(f"The model has no output {name!r}. Its outputs are {self._output_names}.")
         return output_names or self._output_names
 
 
-def _as_list(samples: Sequence[Feed] | None) -> Sequence[Feed]:
-    if isinstance(samples, Mapping):
-        raise InputError("`samples` is a list of feeds: write samples=[feed].")
-    return samples or []
+def _check_others(others: Mapping[str, Any]) -> None:
+    """ONNX Runtime ignores any keyword. Here a misspelt one could cost a deadline, or privacy."""
+    for name, value in others.items():
+        if name in ("enable_fallback", "read_config_from_model") and not value:
+            continue  # as it is here anyway
+        raise InputError(f"tiercut.Session does not take `{name}={value!r}`. See help(tiercut.Session).")
+
+
+def _anchored(path: Any) -> Any:
+    """Files are opened later too, when the program may have changed its folder."""
+    return Path(path).absolute() if isinstance(path, str | os.PathLike) else path
 
 
 def _checked_policy(policy: "PolicyLike") -> "PolicyLike":
@@ -190,14 +212,19 @@ def _checked_policy(policy: "PolicyLike") -> "PolicyLike":
         return policy
     from tiercut.policies.registry import make_policy
 
-    return make_policy(policy)
+    made = make_policy(policy)
+    if not hasattr(made, "choose") and not hasattr(made, "start"):
+        raise InputError(f"`policy` is a name, a file or an object with a `choose` method, not {policy!r}.")
+    return made
 
 
 def _loaded(profile: "Profile | PathLike | None") -> "Profile | None":
     if profile is None:
         return None
     from tiercut.profiles.built_in import load_profile
+    from tiercut.profiles.profile import Profile
 
+    Kind((Profile, *PATH.types), "a Profile or its file").require(profile=profile)
     return load_profile(profile)
 
 

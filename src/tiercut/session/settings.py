@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tiercut.arguments import NUMBER, PATH, WHOLE_NUMBER
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike, check_writable
+from tiercut.model.rules import check_cut_rule
 from tiercut.model.runtime import RuntimeOptions, Source
 from tiercut.transport.security import Security
 from tiercut.transport.stopwatch import check_slowdown
@@ -20,6 +22,7 @@ Feed = Mapping[str, Any]
 @dataclass(frozen=True)
 class Settings:
     source: Source
+    stamp: object  # of its file, as that was loaded
     options: RuntimeOptions
     edge: str | None
     security: Security
@@ -38,14 +41,18 @@ class Settings:
     seed: int
 
     def __post_init__(self) -> None:
+        WHOLE_NUMBER.require(min_device_cut=self.min_device_cut, seed=self.seed)
+        NUMBER.require(tolerance=self.tolerance)
+        PATH.or_none.require(state=self.state)
+        check_cut_rule(self.cut_rule, self.cut_count)
         if self.edge is not None:
             self.security.check_target(self.edge)
         if self.on_late not in ("finish", "raise"):
             raise InputError(f"`on_late` is 'finish' or 'raise', not {self.on_late!r}.")
-        if not isinstance(self.min_device_cut, int) or self.min_device_cut < 0:
-            raise InputError(
-                f"`min_device_cut` is a number of blocks, 0 or more, not {self.min_device_cut!r}."
-            )
+        if self.min_device_cut < 0:
+            raise InputError(f"`min_device_cut` is a number of blocks, 0 or more, not {self.min_device_cut}.")
+        if self.seed < 0:
+            raise InputError(f"`seed` is 0 or more, not {self.seed}.")
         if self.tolerance or self.measure != "relative":
             self._check_tolerance()
         if self.state is not None:

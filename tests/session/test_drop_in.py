@@ -1,0 +1,54 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import tiercut
+from tests import models
+
+
+def test_onnx_runtimes_keywords_are_taken(tmp_path):
+    g = models.Graph()
+    path = g.save(tmp_path / "m.onnx", g.Add(g.input("x", [3]), g.Sin(g.normal(3))))
+
+    def optimised(**keywords):
+        sess_options = onnxruntime.SessionOptions()
+        sess_options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+        tiercut.Session(path_or_bytes=path, sess_options=sess_options, **keywords).close()
+        return [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+
+    assert optimised(enable_fallback=0) == ["Add"]
+    assert optimised(disabled_optimizers=["ConstantFolding"]) == ["Sin", "Add"]
+
+
+def test_run_options_must_be_onnx_runtimes(case, feed):
+    with tiercut.Session(case.path) as session, pytest.raises(tiercut.InputError, match="RunOptions"):
+        session.run(None, feed, (0, 0))
+
+
+def test_a_rescued_output_is_not_the_callers_buffer(tmp_path):
+    path, (feed, _) = models.early_output(tmp_path)
+
+    class Impatient:
+        def choose(self, situation):
+            return tiercut.Decision(1, take_back_ms=0.0)
+
+    with (
+        tiercut.serve(path, listen="127.0.0.1:0", threads=1) as worker,
+        tiercut.Session(path, edge=worker.address, samples=[feed], policy=Impatient()) as session,
+    ):
+        (same,) = session.run(["x"], feed)
+    assert np.array_equal(same, feed["x"])
+    assert not np.shares_memory(same, feed["x"])
+
+
+def test_a_list_of_strings_can_be_offloaded(tmp_path):
+    g = models.Graph()
+    numbers = g.Cast(g.input("texts", ["n"], onnx.TensorProto.STRING), to=models.FLOAT)
+    path, feed = g.save(tmp_path / "m.onnx", g.Neg(numbers)), {"texts": ["1", "2.5"]}
+    with (
+        tiercut.serve(path, listen="127.0.0.1:0", threads=1) as worker,
+        tiercut.Session(path, edge=worker.address, samples=[feed], policy="local") as session,
+    ):
+        assert session.run(None, feed, split=(0, len(session.cuts) - 1))[0].tolist() == [-1, -2.5]
+        assert session.last.edge_ms > 0
