@@ -18,11 +18,11 @@ from tiercut.traces import Trace
 
 PHOTOS = ("chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg", "astronaut.png")
 DEADLINE_TIMES_ALL_LOCAL = 1.25
-FRAMES = 40
+FRAMES = 24
 
 # Made-up rates, each for one frame period, so that the story is the same on a fast machine and a slow one.
-EDGE_LINK_MBPS = [80] * 9 + [50, 30, 15, 8] + [1] * 4 + [0] * 9 + [10, 30] + [80] * 32
-CLOUD_LINK_MBPS = [60] * 5 + [2] * 27 + [60] * 28
+EDGE_LINK_MBPS = [80] * 7 + [30, 8] + [1] * 2 + [0] * 5 + [30] + [80] * 23
+CLOUD_LINK_MBPS = [60] * 4 + [2] * 16 + [60] * 20
 
 
 class Demo(NamedTuple):

@@ -78,14 +78,16 @@ def make_offer(
     action: Action, memory: Record, run: Record, terms: Record, size: float, offer: Record
 ) -> None:
     """`size` is how many times the profile's bytes this action has been sending."""
-    scale, drift = terms.scale, memory.device_part if runs_in_parts(action) else memory.device_whole
-    offer.ready_ms = scale * (action.device_ms * drift.level + action.device_pack_ms * terms.handling_pace)
-    offer.jitter = drift.spread / drift.level + LEAST_JITTER
+    scale, pace, spread = terms.scale, memory.device_whole.level, memory.device_whole.spread
+    if runs_in_parts(action):  # which are neither quicker nor steadier than the whole
+        pace, spread = max(pace, memory.device_part.level), max(spread, memory.device_part.spread)
+    offer.ready_ms = scale * (action.device_ms * pace + action.device_pack_ms * terms.handling_pace)
+    offer.jitter = spread / pace + LEAST_JITTER
     offer.device_cost = terms.per_j * device_joules(run, terms, action.device_compute_j)
     offer.ready_cost = offer.device_cost + terms.per_j * run.edge_weight * _edge_j(action, terms)
     offer.bits = scale * (action.edge_link_bits * size + action.reply_bits) * terms.bits_factor
     offer.rtt_ms, offer.radio_watts = action.edge_rtt_ms, action.device_radio_watts
-    offer.rescue_ms = scale * action.device_rescue_ms * drift.level
+    offer.rescue_ms = scale * action.device_rescue_ms * pace
     offer.rescue_j = device_joules(run, terms, action.device_rescue_j)
     offer.patience_ms, offer.stall_share, offer.stall_ms = (
         math.inf,
