@@ -112,7 +112,7 @@ def test_an_input_is_not_overwritten(cli, case):
 
 def test_ctrl_c_keeps_the_frames_so_far(cli, case, edge, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "tiercut.live.comparing.save_outputs",
+        "tiercut.live.turns.save_outputs",
         lambda path, _: "002" in path.name and signal.raise_signal(signal.SIGINT),
     )
     finished = cli(

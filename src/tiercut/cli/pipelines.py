@@ -1,7 +1,6 @@
 """What `tiercut run` and `tiercut plan` do with `app.py:pipeline`."""
 
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,30 +39,27 @@ def refuse(command: Callable[..., None], given: Given, names: Collection[str], w
 
 
 def run(command: Callable[..., None], given: Given) -> None:
-    from tiercut.live.comparing import make_output_folder
+    from tiercut.live.pipeline_feeds import as_arrays
     from tiercut.live.pipelines import run_pipeline
-    from tiercut.live.running import check_pace, conditions
+    from tiercut.live.running import conditions
+    from tiercut.live.turns import Turns
 
     refuse(command, given, given.keys() - _RUN_TAKES, "is for models; a pipeline is placed by --planner")
     planners, options = given["planners"] or ["exact"], _session_options(given)
     _check_outputs([given["log"], given["report"]], [given["model"], *(given["inputs"] or ())])
     pipeline, feeds = _load(given["model"], given["inputs"], given)
-    frames = check_pace(len(feeds) if given["frames"] is None else given["frames"], given["fps"])
-    if given["output"]:
-        make_output_folder(given["output"])
-    runs = {}
+    frames = len(feeds) if given["frames"] is None else given["frames"]
+    turns = Turns(planners, frames, given["fps"], given["output"], as_arrays)
+    turns.prepare("planner")
     with (
         _reach(given["model"], given) as reached,
         live.stopping_on_interrupt() as stop,
         progress_bar("Frames") as on_progress,
     ):
-        for index, planner in enumerate(planners):
-            folder = None if index else given["output"]
-            on_frame = partial(_on_frame, folder, on_progress, index * frames, len(planners) * frames)
-            pace = {"frames": frames, "fps": given["fps"], "on_frame": on_frame, "stop": stop}
-            runs[planner] = run_pipeline(pipeline, feeds, reached, planner=planner, **pace, **options)
-            if stop.is_set():
-                break
+        runs = {
+            planner: run_pipeline(pipeline, feeds, reached, planner=planner, **pace, **options)
+            for planner, pace in turns.each(on_progress, stop)
+        }
         note = conditions(reached)
     say(note)
     _show(runs, given["as_json"])
@@ -107,11 +103,8 @@ def _session_options(given: Given) -> dict[str, Any]:
     from tiercut.policies.goal import make_goal
 
     make_goal(given["deadline_ms"], objective=given["objective"])
-    planners = given["planners"] or []
-    for planner in planners:
+    for planner in given["planners"] or ():
         make_planner(planner)
-    if len(set(planners)) < len(planners):
-        raise InputError("A planner is named twice.")
     return _shared(given) | {"deadline_ms": given["deadline_ms"], "alpha": _ALPHAS[given["objective"]]}
 
 
@@ -120,22 +113,6 @@ def _reach(spec: Path, given: Given) -> Any:
         raise InputError("--cloud-link is for models; a pipeline runs on the device and the edge. Drop it.")
     links = given.get("edge_link"), None if given["edge"] else "none", given.get("rtt_ms")
     return live.reach(spec, given["edge"], *links, given["slowdown"], **_shared(given))
-
-
-def _on_frame(
-    folder: Path | None,
-    on_progress: Callable[[int, int], None],
-    before: int,
-    total: int,
-    record: Any,
-    outputs: Given,
-) -> None:
-    from tiercut.live.feeds import save_outputs
-    from tiercut.live.pipeline_feeds import as_arrays
-
-    if folder:
-        save_outputs(folder / f"frame-{record.frame:06d}.npz", as_arrays(outputs))
-    on_progress(before + record.frame + 1, total)
 
 
 def _show(runs: Mapping[str, "PipelineRun"], as_json: bool) -> None:

@@ -1,5 +1,6 @@
 import signal
 import threading
+import time
 from typing import Annotated
 
 from typer import Argument, Option
@@ -10,7 +11,9 @@ from tiercut.cli.output import show
 
 
 def serve(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files, or app.py:pipeline.", show_default=False)],
+    models: Annotated[
+        list[str], Argument(metavar="MODEL...", help="ONNX files, or app.py:pipeline.", show_default=False)
+    ],
     listen: Annotated[str, Option(metavar="HOST:PORT", help="Port 0 picks a free one.")] = "127.0.0.1:7401",
     cloud: Annotated[
         str | None, Option(metavar="HOST:PORT", help="The worker to which this one may pass work on.")
@@ -45,5 +48,5 @@ def serve(
         signal.signal(number, lambda *_: stop.set())
     with worker:
         show(f"listening on {worker.address}")
-        while not stop.wait(0.2):  # a signal that another thread receives does not end a wait
-            pass
+        while not stop.is_set():  # not `stop.wait`, whose lock the handler could find held
+            time.sleep(0.05)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiercut.errors import InputError, WorkerError
+from tiercut.errors import WorkerError
 from tiercut.graphs.graph import TaskGraph
-from tiercut.live.running import check_pace, paced, some_of
+from tiercut.live.running import address_of, check_pace, paced, session_keywords
 from tiercut.live.testbed import Testbed
 from tiercut.pipeline.pipeline import Pipeline
 from tiercut.pipeline.record import PipelineRecord
@@ -78,9 +78,8 @@ def measure_graph(
     """Time each task on both sides, and the link between them."""
     with _session(pipeline, feeds, edge, {"planner": "local", **session_options}) as session:
         if (graph := session.graph) is None:
-            address = edge.edge if isinstance(edge, Testbed) else edge
             raise WorkerError(
-                f"The pipeline cannot be measured on the edge at {address}; the warning says why."
+                f"The pipeline cannot be measured on the edge at {address_of(edge)}; the warning says why."
             )
         return graph
 
@@ -88,13 +87,7 @@ def measure_graph(
 def _session(
     pipeline: Pipeline, feeds: Sequence[Values], edge: Testbed | str, options: dict[str, Any]
 ) -> PipelineSession:
-    if not len(feeds):
-        raise InputError("There are no feeds to run.")
-    if isinstance(edge, Testbed):
-        edge.hold()
-        options, edge = {"slowdown": edge.slowdown.device, **options}, edge.edge
-    samples = some_of(feeds, MAX_SAMPLES)
-    return pipeline.session(edge, **{"samples": samples, **options})
+    return pipeline.session(**session_keywords(feeds, edge, options, MAX_SAMPLES))
 
 
 def _row(record: PipelineRecord) -> list[Any]:

@@ -21,6 +21,7 @@ from tiercut.session.session import Session
 from tiercut.session.settings import Feed
 
 MAX_FRAMES = 10_000_000
+STOP_CHECK_S = 0.1
 SAMPLES = 8
 SAMPLES_FOR_TOLERANCE = 256
 
@@ -75,10 +76,18 @@ def paced(
     began_s = time.monotonic()
     for number in range(frames):
         feed = feeds[number % len(feeds)]
-        time.sleep(max(began_s + number / (fps or math.inf) - time.monotonic(), 0))
-        yield number, feed, testbed.rates_at(time.monotonic() - began_s) if testbed else ()
-        if stop and stop.is_set():
+        if number and not _sleep_until(began_s + number / (fps or math.inf), stop):
             return
+        yield number, feed, testbed.rates_at(time.monotonic() - began_s) if testbed else ()
+
+
+def _sleep_until(due_s: float, stop: threading.Event | None) -> bool:
+    """False if it is stopped first. Not `stop.wait`, whose lock a signal handler could find held."""
+    while not (stop and stop.is_set()):
+        if (left_s := due_s - time.monotonic()) <= 0:
+            return True
+        time.sleep(min(left_s, STOP_CHECK_S))
+    return False
 
 
 def measure_profile(
@@ -87,8 +96,9 @@ def measure_profile(
     """Measure the model anew on every tier, and the links between them."""
     with _session(model, feeds, edge, {"policy": "local", "cache": False, **session_options}) as session:
         if session.profile is None:
-            address = edge.edge if isinstance(edge, Testbed) else edge
-            raise WorkerError(f"{model} cannot be profiled on the edge at {address}; the warning says why.")
+            raise WorkerError(
+                f"{model} cannot be profiled on the edge at {address_of(edge)}; the warning says why."
+            )
         return session.profile
 
 
@@ -117,19 +127,30 @@ def check_pace(frames: int, fps: float | None) -> int:
 
 
 def _session(model: PathLike, feeds: Sequence[Feed], edge: Testbed | str, options: dict[str, Any]) -> Session:
+    most_samples = SAMPLES_FOR_TOLERANCE if options.get("tolerance") else SAMPLES
+    return Session(model, **session_keywords(feeds, edge, options, most_samples))
+
+
+def session_keywords(
+    feeds: Sequence[Feed], edge: Testbed | str, options: dict[str, Any], most_samples: int
+) -> dict[str, Any]:
+    """`options`, with what the feeds and the edge imply. A testbed holds its rates from now on."""
     if not len(feeds):
         raise InputError("There are no feeds to run.")
+    implied: dict[str, Any] = {"edge": address_of(edge)}
     if isinstance(edge, Testbed):
         edge.hold()
-        options, edge = {"slowdown": edge.slowdown.device, **options}, edge.edge
+        implied["slowdown"] = edge.slowdown.device
     if "samples" not in options:
-        options = options | {
-            "samples": some_of(feeds, SAMPLES_FOR_TOLERANCE if options.get("tolerance") else SAMPLES)
-        }
-    return Session(model, edge=edge, **options)
+        implied["samples"] = _some_of(feeds, most_samples)
+    return implied | options
 
 
-def some_of(feeds: Sequence[Feed], most: int) -> list[Feed]:
+def address_of(edge: Testbed | str) -> str:
+    return edge.edge if isinstance(edge, Testbed) else edge
+
+
+def _some_of(feeds: Sequence[Feed], most: int) -> list[Feed]:
     """Evenly spread."""
     return [feeds[number] for number in range(0, len(feeds), math.ceil(len(feeds) / most))]
 

@@ -10,13 +10,14 @@ import sys
 import time
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from tiercut import errors
 from tiercut.errors import InputError, WorkerError
 from tiercut.files.disk import PathLike
 from tiercut.pipeline.loading import is_pipeline
 from tiercut.traces import Trace, read_link
+from tiercut.transport.closing import Closing
 from tiercut.transport.stopwatch import check_slowdown
 
 LinkLike = Trace | PathLike | float
@@ -32,7 +33,7 @@ class Slowdown(NamedTuple):
     cloud: float = 1.0
 
 
-class Testbed:
+class Testbed(Closing):
     """`edge` is the address to give a `Session`, along with `slowdown=testbed.slowdown.device`.
 
     A link is a trace, a file, a rate such as "50Mbps", or "loopback" for no pacing. Each holds its mean rate
@@ -103,12 +104,6 @@ class Testbed:
 
     def close(self) -> None:
         self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _start(self, tier: str, order: dict[str, Any]) -> str:
         addresses = self._processes[tier].ask(order | {"slowdown": getattr(self.slowdown, tier)})

@@ -5,7 +5,7 @@ import math
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from tiercut.arguments import sample_list
 from tiercut.errors import InputError, WorkerError
@@ -21,6 +21,7 @@ from tiercut.pipeline.tasks import Values
 from tiercut.pipeline.timings import Timings
 from tiercut.policies.goal import make_goal
 from tiercut.profiles.record import REASON_TEXTS, Reason
+from tiercut.transport.closing import Closing
 from tiercut.transport.security import Security
 from tiercut.transport.stopwatch import check_slowdown
 
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from tiercut.planners.planner import Planner
 
 
-class PipelineSession:
+class PipelineSession(Closing):
     """Made by `Pipeline.session`. Several threads may call it. docs/pipelines.md has the options."""
 
     def __init__(
@@ -108,12 +109,6 @@ class PipelineSession:
 
     def close(self) -> None:
         self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _forced(self, request: Request, on_edge: Iterable[str] | None) -> set[str] | None:
         """Checks that the edge can be asked, if this frame has to ask it."""

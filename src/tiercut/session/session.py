@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import onnxruntime
 
@@ -21,6 +21,7 @@ from tiercut.session.dispatch import Dispatch
 from tiercut.session.frame import UNKNOWN, Frame
 from tiercut.session.settings import Feed, Settings
 from tiercut.session.wishes import Battery, GoalChanges, Wishes
+from tiercut.transport.closing import Closing
 from tiercut.transport.security import Security
 from tiercut.transport.stopwatch import now_ms
 
@@ -41,7 +42,7 @@ _REFUSED = (
 _RUN_OPTIONS = Kind((onnxruntime.RunOptions,), "an onnxruntime.RunOptions").or_none
 
 
-class Session:
+class Session(Closing):
     """Runs a model across device, edge and cloud. It may be called from several threads.
 
     The first four arguments are ONNX Runtime's. docs/session.md describes the others.
@@ -170,12 +171,6 @@ class Session:
 
     def close(self) -> None:
         self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __getattr__(self, name: str) -> Any:
         """`get_inputs`, `get_providers` and their kin are the local model's."""

@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from tiercut.errors import TiercutError, WorkerError
 from tiercut.transport import tiercut_pb2 as pb
+from tiercut.transport.closing import Closing
 from tiercut.transport.jobs import Queue
 from tiercut.transport.protocol import GRPC_OPTIONS, METHOD, SERVICE
 from tiercut.transport.receiver import Receiver
@@ -24,7 +24,7 @@ DRAIN_S = 10.0
 _SERVER_OPTIONS = [*GRPC_OPTIONS, ("grpc.so_reuseport", 0)]
 
 
-class Worker:
+class Worker(Closing):
     """A running worker. `address` is where it listens; `close` lets running calls finish first."""
 
     def __init__(self, services: Sequence[Service], listen: str, security: Security, queue: Queue) -> None:
@@ -37,7 +37,7 @@ class Worker:
             self._hop, pb.Request.FromString, pb.Response.SerializeToString
         )
         self._server = grpc.server(
-            ThreadEach("tiercut-stream"),
+            ThreadEach("tiercut-stream"),  # type: ignore[arg-type]
             [grpc.method_handlers_generic_handler(SERVICE, {METHOD: hop})],
             options=_SERVER_OPTIONS,
             maximum_concurrent_rpcs=MAX_STREAMS,
@@ -55,12 +55,6 @@ class Worker:
         stopped.wait()
         for service in self._services.values():
             service.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _hop(self, requests: Iterator[pb.Request], context: grpc.ServicerContext) -> Iterator[pb.Response]:
         hello = next(requests, pb.Request()).hello
