@@ -29,8 +29,8 @@ DEPARTURES = (
     "scaled by one factor for each tier, where the paper draws one for each split.",
     "Block times are a fit to the authors' published table. There is no rescue, and a transfer ends after"
     " 10 s.",
-    "The baselines, adaptive and oracle need no training, and run 10,000 frames an interval. adaptive may"
-    " take a frame back, as that is part of the policy.",
+    "The baselines, adaptive and oracle need no training, and run up to 10,000 frames an interval. "
+    "adaptive may take a frame back, as that is part of the policy.",
     "The hardware experiment is simulated, at the 1.3 frames a second that the paper's all-local energy "
     "implies. So it cannot show what learning gains where real hardware differs from the simulator.",
     "The agent runs on the device, not on the phone: it must go on deciding when the phone is out of reach.",
@@ -81,7 +81,9 @@ def _of_scenario(scenario: str, means: Mapping[str, Means]) -> Iterator[Judged]:
             percent,
             agent.energy_j.mean() / means[other].energy_j.mean(),
         )
-    if scenario == "weights":
+    if scenario == "deadlines":
+        yield _misses("static (Opt*) misses", 43.2, means["static"], or_fewer=False)
+    else:
         full, low, recharged = agent.device_j.mean(0)
         measured = f"{full:.2f}, {low:.2f}, {recharged:.2f} J"
         yield (

@@ -105,7 +105,7 @@ def _add_hardware(page: Page, found: HardwareFindings) -> None:
 
 def _with_interval(values: Floats, digits: int) -> str:
     """Rows are independent of each other; what lies in one row is not."""
-    mean, low, high = (f"{value:.{digits}f}" for value in mean_interval(values.mean(1)))
+    mean, low, high = (f"{max(value, 0):.{digits}f}" for value in mean_interval(values.mean(1)))
     return f"{mean} ({low} to {high})" if len(values) > 1 else mean
 
 
