@@ -21,6 +21,22 @@ def test_onnx_runtimes_keywords_are_taken(tmp_path):
     assert optimised(disabled_optimizers=["ConstantFolding"]) == ["Sin", "Add"]
 
 
+@pytest.mark.parametrize("weight", [np.ones(16, np.float32), np.arange(16)])
+def test_a_weight_that_the_options_replace_is_never_answered_from_the_file(tmp_path, caplog, weight):
+    g, feed = models.Graph(), {"x": np.ones(16, weight.dtype)}
+    x = g.input("x", [16], onnx.helper.np_dtype_to_tensor_dtype(weight.dtype))
+    path = g.save(tmp_path / "m.onnx", g.Add(x, name := g.weight(weight * 7)))
+    sess_options, value = onnxruntime.SessionOptions(), onnxruntime.OrtValue.ortvalue_from_numpy(weight)
+    with tiercut.serve(path, listen="127.0.0.1:0", threads=1) as worker:
+        options = {"edge": worker.address, "samples": [feed], "policy": "fixed:0,1"}
+        with tiercut.Session(path, sess_options, **options) as session:
+            assert session.profile is not None
+        sess_options.add_initializer(name, value)
+        with tiercut.Session(path, sess_options, **options) as session:
+            assert np.array_equal(session.run(None, feed)[0], 1 + weight)
+    assert f"replace the weight {name!r}" in caplog.text
+
+
 def test_run_options_must_be_onnx_runtimes(case, feed):
     with tiercut.Session(case.path) as session, pytest.raises(tiercut.InputError, match="RunOptions"):
         session.run(None, feed, (0, 0))

@@ -7,6 +7,7 @@ from typing import Any
 from tiercut.errors import InputError, ModelError
 from tiercut.model import Blocks, Cut, Model, find_cuts
 from tiercut.model.cuts import size_cuts
+from tiercut.model.overrides import replaced_weights
 from tiercut.model.runtime import stamp
 from tiercut.profiles.actions import first_sendable_cut
 from tiercut.profiles.profile import Profile
@@ -34,6 +35,12 @@ class Divided:
     def blocks(self) -> Blocks:
         """Loaded on first use, which a session without an edge never makes."""
         return Blocks(self.model, [cut.tensors for cut in self.cuts], self._options, self.whole)
+
+    def check_weights(self) -> None:
+        if replaced := replaced_weights(self.model, self._options.sess_options):
+            raise ModelError(
+                f"`sess_options` replace the weight {replaced[0]!r}, and workers have the file's."
+            )
 
     def resize(self, feed: Feed) -> None:
         self.cuts = size_cuts(self.model, feed, [cut.tensors for cut in self.cuts], self._options)

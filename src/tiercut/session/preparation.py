@@ -122,6 +122,7 @@ class Preparation:
     def _first_attempt(self, samples: Sequence[Feed], tolerate_refusal: bool) -> bool:
         _check_sendable(self._whole)
         divided = self.divide(samples[0])
+        divided.check_weights()
         with self._turn():
             from tiercut.session.edge import Edge
             from tiercut.session.profiling import Profiler
