@@ -42,6 +42,14 @@ def test_links_are_paced_and_frames_survive_killed_workers(case):
     assert all(map(is_gone, pids.values()))
 
 
+@pytest.mark.parametrize(
+    ("wrong", "words"), [({"slowdown": 8}, "three factors"), ({"rtt_ms": "2"}, "number")]
+)
+def test_an_argument_of_the_wrong_type_is_named(case, wrong, words):
+    with pytest.raises(tiercut.InputError, match=words):
+        tiercut.Testbed(case.path, **wrong)
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_no_worker_outlives_its_parent(case, how):
     program = f"""

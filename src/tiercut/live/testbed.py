@@ -9,10 +9,11 @@ import subprocess
 import sys
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any, NamedTuple
 
 from tiercut import errors
+from tiercut.arguments import NUMBER
 from tiercut.errors import InputError, WorkerError
 from tiercut.files.disk import PathLike
 from tiercut.pipeline.loading import is_pipeline
@@ -52,7 +53,8 @@ class Testbed(Closing):
         slowdown: Sequence[float] = Slowdown(),
         **worker_options: Any,
     ) -> None:
-        if len(slowdown) != len(Slowdown._fields):
+        NUMBER.require(rtt_ms=rtt_ms)
+        if not isinstance(slowdown, Sized) or len(slowdown) != len(Slowdown._fields):
             raise InputError(f"The slowdown is three factors, for device, edge and cloud, not {slowdown}.")
         if not 0 <= rtt_ms <= MAX_RTT_MS:
             raise InputError(f"The round-trip time must be from 0 to {MAX_RTT_MS} ms, not {rtt_ms}.")

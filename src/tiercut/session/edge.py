@@ -4,6 +4,7 @@ import logging
 import math
 
 from tiercut.policies.contract import Probe
+from tiercut.profiles.record import Reason
 from tiercut.session.divided import Divided
 from tiercut.session.settings import Settings
 from tiercut.transport import tiercut_pb2 as pb
@@ -24,6 +25,7 @@ class Edge:
         hello = pb.Hello(hash=divided.model.hash, cuts=self.cuts)
         self.hop = Hop(settings.edge, hello, settings.security, strict=bool(settings.samples))
         self.cloud_rtt_ms = 0.0
+        self.said: set[Reason] = set()  # troubles that were logged
         self._edge_mbps = self._cloud_mbps = FIRST_GUESS_MBPS
         self._edge_seen_ms = self._cloud_seen_ms = -math.inf
         self._unwaited: Call | None = None

@@ -38,7 +38,6 @@ class Offloader:
         self._routes = [Route(*row) for row in self._actions[list(Route._fields)].tolist()]
         self._input_bytes = profile.cuts[0].raw_bytes
         self._all_local_ms = profile.all_local_ms
-        self._said: set[Reason] = set()
         self.decider = goal and Decider(settings, self._setting(goal, settings.seed))
 
     def run(self, frame: Frame, feed: Tensors, split: Any) -> Tensors:
@@ -119,8 +118,8 @@ class Offloader:
             }
         )
         record = frame.finish()
-        if frame.reason in _SAID_HERE and frame.reason not in self._said:
-            self._said.add(frame.reason)
+        if frame.reason in _SAID_HERE and frame.reason not in self._edge.said:
+            self._edge.said.add(frame.reason)
             cause = f"{record.reason} ({journey.trouble.rstrip('.')})" if journey.trouble else record.reason
             logging.getLogger("tiercut").warning("Frame %d: %s. This is said only once.", frame.number, cause)
         if self.decider:
