@@ -30,6 +30,12 @@ def borrowing(function: Function) -> Function:
     return cast(Function, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
+def outlined(function: Function) -> Function:
+    """As `borrowing`, but never inlined by force, which makes many long functions slow to compile."""
+    options = {"_nrt": False, "forceinline": False, "no_cfunc_wrapper": True}
+    return cast(Function, register_jitable(error_model="numpy", **options)(function))
+
+
 class _CompileNotice(event.Listener):  # type: ignore[misc]
     """Explains the pause, once. Numba sends this event only when its cache has no answer."""
 

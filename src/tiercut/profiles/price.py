@@ -59,6 +59,7 @@ def edge_j(action: Action, cloud_mbps: float) -> float:
     return float(action.edge_compute_j + radio_j(action.edge_radio_watts, cloud_link_ms(action, cloud_mbps)))
 
 
+@compilable
 def patience_ms(deadline_ms: float, all_local_ms: float) -> float:
     """When a frame that has no answer is taken back at the latest."""
     return deadline_ms if deadline_ms < math.inf else max(2 * all_local_ms, 1000.0)

@@ -2,7 +2,8 @@
 
 import math
 
-from tiercut.policies.adaptive.records import Record, part, record_type
+from tiercut.compiled import outlined
+from tiercut.policies.adaptive.records import Record, record_type
 from tiercut.policies.goal import MISS_ALLOWANCE
 
 AIM = 0.8  # of the budget; the rest is for bad luck
@@ -23,7 +24,7 @@ def start_budget(budget: Record) -> None:
     budget.spare = MISS_ALLOWANCE
 
 
-@part
+@outlined
 def miss_price(budget: Record, miss_budget: float) -> float:
     short = RESERVE - budget.spare if budget.spare < RESERVE else 0.0
     return (
@@ -33,7 +34,7 @@ def miss_price(budget: Record, miss_budget: float) -> float:
     )
 
 
-@part
+@outlined
 def spend(budget: Record, miss_budget: float, missed: bool, avoidable: bool) -> None:
     most_spare = RESERVE + MISS_ALLOWANCE + miss_budget * MOST_SAVED_FRAMES
     budget.spare = min(max(budget.spare + miss_budget - missed, -MOST_DEBT), most_spare)

@@ -1,15 +1,16 @@
 """Choosing an action: the cheapest, unless a switch is not worth it or an idle tier is due for a trial."""
 
 import math
-from typing import Any
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.costs import Guard, answer_by, first_reading_ms, last_safe_ms
 from tiercut.policies.adaptive.hedging import UNWATCHED, class_of
 from tiercut.policies.adaptive.notes import open_note
 from tiercut.policies.adaptive.pricing import can_watch, price, sure_cost
 from tiercut.policies.adaptive.rates import MS_A_BIT, bin_at
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.search import cheapest, list_offers, offer_of, prepare
+from tiercut.policies.adaptive.state import State
 from tiercut.policies.adaptive.trials import hopeful_row, is_due
 from tiercut.policies.contract import Decision, Situation
 
@@ -17,7 +18,7 @@ OVERDUE = 1.5  # a transfer is reviewed once it has taken so many times as long 
 MOMENT_MS = 1e-3
 
 
-def choose_action(state: Any, situation: Situation) -> Decision:
+def choose_action(state: State, situation: Situation) -> Decision:
     run, desk, offer = state.run[0], state.desk[0], state.chosen[0]
     note, elapsed_ms = open_note(state.notes, situation.frame), situation.elapsed_ms
     prepare(state, situation)
@@ -35,8 +36,8 @@ def choose_action(state: Any, situation: Situation) -> Decision:
     return _guarded(offer, guard, desk, note, elapsed_ms + offer.ready_ms)
 
 
-@part
-def _settled_row(state: Any, elapsed_ms: float) -> int:
+@outlined
+def _settled_row(state: State, elapsed_ms: float) -> int:
     """Keep the current action until what that has cost outweighs a switch."""
     run, desk = state.run[0], state.desk[0]
     list_offers(state)
@@ -49,7 +50,7 @@ def _settled_row(state: Any, elapsed_ms: float) -> int:
     return int(run.current)
 
 
-@part
+@outlined
 def _guarded(offer: Record, guard: Guard, desk: Record, note: Record, start_ms: float) -> Decision:
     """When to review a frame whose transfer begins at `start_ms`, and when to take it back."""
     terms, safe_ms = desk.terms, last_safe_ms(offer, desk.terms)

@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.rates import transfer
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.state import LUCK_CHANCES, LUCKS
 from tiercut.profiles.price import PROBE_SEND_MS
 
@@ -27,12 +28,11 @@ class Guard(NamedTuple):
     race: bool
 
 
-@part
+@outlined
 def answer_by(offer: Record, outlook: Record, start_ms: float, limit_ms: float) -> Risk:
     late, until_ms = offer.loss_chance, 0.0
-    is_steady = offer.tail_ms[LUCKS - 1] - offer.tail_ms[0] < STEADY * (
-        limit_ms - start_ms - offer.tail_ms[0]
-    )
+    room_ms = limit_ms - start_ms - offer.tail_ms[0]
+    is_steady = offer.tail_ms[LUCKS - 1] - offer.tail_ms[0] < STEADY * room_ms
     for luck in range(1 if is_steady else LUCKS):
         off_link_ms, chance = start_ms + offer.tail_ms[luck], 1.0 if is_steady else LUCK_CHANCES[luck]
         slow, on_link_ms = transfer(outlook, offer.bits, limit_ms - off_link_ms)
@@ -43,7 +43,7 @@ def answer_by(offer: Record, outlook: Record, start_ms: float, limit_ms: float) 
     return Risk(late + (1 - late) * stalls, until_ms)
 
 
-@part
+@outlined
 def device_late(offer: Record, terms: Record, start_ms: float, busy_ms: float) -> float:
     """The chance that the device's own work ends after the deadline. Its time has exponential tails."""
     spreads = (terms.deadline_ms - start_ms - busy_ms) / (offer.jitter * busy_ms + 1e-9)
@@ -51,43 +51,48 @@ def device_late(offer: Record, terms: Record, start_ms: float, busy_ms: float) -
     return tail if spreads > 0 else 1 - tail
 
 
-@part
+@outlined
 def last_safe_ms(offer: Record, terms: Record) -> float:
     """The last moment at which the device can take the frame back and still be in time."""
     return float(terms.deadline_ms - offer.rescue_ms * (1 + terms.safe_spreads * offer.jitter))
 
 
-@part
+@outlined
 def first_reading_ms(offer: Record, start_ms: float) -> float:
     return float(start_ms + offer.rtt_ms + PROBE_SEND_MS)
 
 
-@part
+@outlined
 def taken_back(offer: Record, terms: Record, outlook: Record, start_ms: float, at_ms: float) -> Guard:
     """Taking the frame back at `at_ms` if there is no answer, with a race or without: the cheaper."""
-    done_ms, late_here = at_ms + offer.rescue_ms, device_late(offer, terms, at_ms, offer.rescue_ms)
-    waited, raced = answer_by(offer, outlook, start_ms, at_ms), answer_by(offer, outlook, start_ms, done_ms)
-    racing_ms, late_there = raced.until_ms - waited.until_ms, waited.late
-    if at_ms < terms.deadline_ms:
-        due = answer_by(offer, outlook, start_ms, terms.deadline_ms)
-        racing_ms, late_there = racing_ms - _called_off_ms(offer, waited, raced), due.late
-    per_radio_ms = terms.per_j * offer.radio_watts * 1e-3
-    per_rescue_ms = terms.per_j * offer.rescue_j / (offer.rescue_ms + 1e-9)
-
-    stop = (
-        terms.per_ms * (waited.until_ms + waited.late * offer.rescue_ms)
-        + terms.per_miss * waited.late * late_here
+    waited, late_here = (
+        answer_by(offer, outlook, start_ms, at_ms),
+        device_late(offer, terms, at_ms, offer.rescue_ms),
     )
-    stop += per_rescue_ms * waited.late * offer.rescue_ms
-    stop += per_radio_ms * transfer(outlook, offer.bits, at_ms - start_ms)[1]
-    race = terms.per_ms * raced.until_ms + terms.per_miss * late_there * late_here + per_rescue_ms * racing_ms
-    race += per_radio_ms * _racing_link_ms(offer, outlook, at_ms - start_ms)
-    if race <= stop:
-        return Guard(race, late_there * late_here, at_ms, True)
-    return Guard(stop, waited.late * late_here, at_ms, False)
+    rescue_ms, on_link_ms = waited.late * offer.rescue_ms, transfer(outlook, offer.bits, at_ms - start_ms)[1]
+    stop_miss = waited.late * late_here
+    stop = _cost(offer, terms, waited.until_ms + rescue_ms, rescue_ms, on_link_ms, stop_miss)
+
+    raced = answer_by(offer, outlook, start_ms, at_ms + offer.rescue_ms)
+    racing_ms, race_miss = raced.until_ms - waited.until_ms, stop_miss
+    if at_ms < terms.deadline_ms:
+        racing_ms -= _called_off_ms(offer, waited, raced)
+        race_miss = answer_by(offer, outlook, start_ms, terms.deadline_ms).late * late_here
+    race = _cost(
+        offer, terms, raced.until_ms, racing_ms, _racing_link_ms(offer, outlook, at_ms - start_ms), race_miss
+    )
+    return Guard(race, race_miss, at_ms, True) if race <= stop else Guard(stop, stop_miss, at_ms, False)
 
 
-@part
+@outlined
+def _cost(
+    offer: Record, terms: Record, latency_ms: float, rescue_ms: float, on_link_ms: float, miss: float
+) -> float:
+    joules = offer.rescue_j * rescue_ms / (offer.rescue_ms + 1e-9) + offer.radio_watts * on_link_ms * 1e-3
+    return float(terms.per_j * joules + terms.per_ms * latency_ms + terms.per_miss * miss)
+
+
+@outlined
 def _called_off_ms(offer: Record, waited: Risk, raced: Risk) -> float:
     """A race that the answer would win is called off somewhat before the last bit is through."""
     winning_ms = raced.until_ms - waited.until_ms - raced.late * offer.rescue_ms
@@ -95,7 +100,7 @@ def _called_off_ms(offer: Record, waited: Risk, raced: Risk) -> float:
     return 0.0 if offer.delivered else after_sending_ms + EARLY_CALL_OFF * (winning_ms - after_sending_ms)
 
 
-@part
+@outlined
 def _racing_link_ms(offer: Record, outlook: Record, sent_ms: float) -> float:
     """A transfer that cannot win its race is given up on the way."""
     room_ms = max(offer.rescue_ms - offer.tail_ms[0], 0.0)
@@ -103,7 +108,7 @@ def _racing_link_ms(offer: Record, outlook: Record, sent_ms: float) -> float:
     return on_link_ms - slow * EARLY_GIVE_UP * room_ms
 
 
-@part
+@outlined
 def best_guard(offer: Record, terms: Record, outlook: Record, start_ms: float, now_ms: float) -> Guard:
     """Wait until the deadline, or only for as long as the device could still finish in time."""
     guard = taken_back(offer, terms, outlook, start_ms, max(terms.deadline_ms, now_ms))

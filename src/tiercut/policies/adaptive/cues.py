@@ -6,8 +6,9 @@ held before it by a mixture of four forecasts, weighted by how well they have do
 
 import numpy as np
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.rates import BINS, bin_at, fade_in
-from tiercut.policies.adaptive.records import Floats, Record, part, record_type
+from tiercut.policies.adaptive.records import Floats, Record, record_type
 
 # The forecasts: Bayes' rule with a bell-shaped error; the belief as it was; the errors seen so far; and
 # the rates that have followed readings like this one.
@@ -46,7 +47,7 @@ def start_cue(cue: Record) -> None:
     cue.errors[:] = errors / errors.sum()
 
 
-@part
+@outlined
 def sharpen(belief: Record, cue: Record, reading: float) -> None:
     """Update a belief by a reading, given as its place on the grid."""
     belief.reading, belief.mood = reading, _mood(cue, reading, belief.chances)
@@ -67,7 +68,7 @@ def sharpen(belief: Record, cue: Record, reading: float) -> None:
         )
 
 
-@part
+@outlined
 def _mood(cue: Record, reading: float, chances: Floats) -> int:
     if reading == 0:
         return SILENT
@@ -75,7 +76,7 @@ def _mood(cue: Record, reading: float, chances: Floats) -> int:
     return LOWER if surprise < -SURPRISING_SIGMAS else HIGHER if surprise > SURPRISING_SIGMAS else EXPECTED
 
 
-@part
+@outlined
 def _likely(chances: Floats, middle: float, sigma: float, joint: Floats) -> float:
     """Each chance times the reading's likelihood, a Student's t with 7 degrees of freedom; and their sum."""
     width, total = 7 * sigma * sigma, 0.0
@@ -86,7 +87,7 @@ def _likely(chances: Floats, middle: float, sigma: float, joint: Floats) -> floa
     return total
 
 
-@part
+@outlined
 def _pile_up_at_ends(errors: Floats, first: int, forecast: Floats) -> None:
     """Errors that would lead off the grid count for its first or last bin."""
     below = above = 0.0
@@ -98,7 +99,7 @@ def _pile_up_at_ends(errors: Floats, first: int, forecast: Floats) -> None:
     forecast[BINS - 1] += above
 
 
-@part
+@outlined
 def teach(cue: Record, belief: Record, outcome: float) -> None:
     """Learn from the rate that followed. `belief` is as this cue has just sharpened it."""
     reading, outcome_bin = belief.reading, int(outcome + 0.5)
@@ -113,7 +114,7 @@ def teach(cue: Record, belief: Record, outcome: float) -> None:
         _learn_bell(cue, reading - outcome)
 
 
-@part
+@outlined
 def _learn_weights(cue: Record, belief: Record, outcome: int) -> None:
     cue.mood_counts[belief.mood] += cue.mood_counts[belief.mood] < WEIGHT_MEMORY
     weights, gain = cue.weights[belief.mood], 1 / (cue.mood_counts[belief.mood] + PRIOR_COUNT)
@@ -124,7 +125,7 @@ def _learn_weights(cue: Record, belief: Record, outcome: int) -> None:
         )
 
 
-@part
+@outlined
 def _learn_bell(cue: Record, error: float) -> None:
     """Outliers are clipped: the other forecasts see to them."""
     gain = 1 / min(cue.count + 0.5, BIAS_MEMORY)

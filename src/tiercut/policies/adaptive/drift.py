@@ -3,7 +3,8 @@
 One surprise is a hiccup and only widens the spread. Two alike are a new level, taken at once.
 """
 
-from tiercut.policies.adaptive.records import Record, part, record_type
+from tiercut.compiled import outlined
+from tiercut.policies.adaptive.records import Record, record_type
 
 LEVEL_GAIN, SPREAD_GAIN = 0.1, 0.04
 SURPRISE_SPREADS = 3.0
@@ -18,7 +19,7 @@ DRIFT = record_type(
 )
 
 
-@part
+@outlined
 def follow(drift: Record, observed: float, least_spread: float) -> None:
     off = observed - drift.level
     limit = SURPRISE_SPREADS * (drift.spread + least_spread)
@@ -34,7 +35,7 @@ def follow(drift: Record, observed: float, least_spread: float) -> None:
     drift.surprise, drift.age = off - step if surprised else 0.0, 0.0
 
 
-@part
+@outlined
 def pass_over(drift: Record, profiled: float) -> None:
     """A frame showed nothing of this time."""
     drift.age += 1

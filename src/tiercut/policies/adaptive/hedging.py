@@ -6,7 +6,8 @@ risks. What all that adds is learned from the frames themselves, by how likely e
 
 import numpy as np
 
-from tiercut.policies.adaptive.records import Record, part, record_type
+from tiercut.compiled import outlined
+from tiercut.policies.adaptive.records import Record, record_type
 
 LATE_CHANCES = np.array([0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9])  # the bounds between classes
 CLASSES = len(LATE_CHANCES) + 1
@@ -19,7 +20,7 @@ KEPT_A_FRAME = 0.997
 HEDGING = record_type(counts=(CLASSES,), sums=(CLASSES,))
 
 
-@part
+@outlined
 def class_of(late_chance: float) -> int:
     found = 0
     for bound in LATE_CHANCES:
@@ -27,13 +28,13 @@ def class_of(late_chance: float) -> int:
     return found
 
 
-@part
+@outlined
 def hedging_cost(hedging: Record, late_class: int) -> float:
     total = hedging.sums[late_class] + FIRST_COUNT * FIRST_EXTRAS[late_class]
     return max(float(total / (hedging.counts[late_class] + FIRST_COUNT)), 0.0)
 
 
-@part
+@outlined
 def learn_hedging(hedging: Record, late_class: int, extra_cost: float) -> None:
     for each in range(CLASSES):
         seen = each == late_class

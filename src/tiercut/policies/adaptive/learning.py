@@ -1,16 +1,17 @@
 """Learning from a frame's record, whoever chose its action."""
 
 import math
-from typing import Any
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.budget import spend
 from tiercut.policies.adaptive.cues import sharpen, teach
 from tiercut.policies.adaptive.hedging import learn_hedging
 from tiercut.policies.adaptive.links import learn_link
 from tiercut.policies.adaptive.notes import note_of, open_note
 from tiercut.policies.adaptive.rates import BIN_WIDTH, blend, place_of
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.speeds import learn_speeds, was_answered
+from tiercut.policies.adaptive.state import State
 from tiercut.policies.adaptive.trials import count_use
 from tiercut.policies.contract import Situation
 from tiercut.profiles.actions import Action
@@ -21,7 +22,7 @@ SIZE_GAIN = 0.1
 HOPELESS_CHANCE, HOPELESS_FRAMES = 0.9, 10
 
 
-def learn_frame(state: Any, situation: Situation, record: FrameRecord) -> None:
+def learn_frame(state: State, situation: Situation, record: FrameRecord) -> None:
     if not 0 <= record.action < len(state.actions):
         return
     memory, run, action = state.memory[0], state.run[0], state.actions[record.action]
@@ -45,8 +46,8 @@ def learn_frame(state: Any, situation: Situation, record: FrameRecord) -> None:
     _count_miss(run, note, situation, record.missed, was_asked)
 
 
-@part
-def _learn_edge_link(state: Any, note: Record, situation: Situation, record: FrameRecord) -> None:
+@outlined
+def _learn_edge_link(state: State, note: Record, situation: Situation, record: FrameRecord) -> None:
     link, desk, action = state.memory[0].edge_link, state.desk[0], state.actions[record.action]
     sent = record.edge_link_ms > 0 and record.measured_edge_mbps != situation.probed_edge_mbps
     got_mbps = record.measured_edge_mbps if sent else math.nan
@@ -61,7 +62,7 @@ def _learn_edge_link(state: Any, note: Record, situation: Situation, record: Fra
         _learn_look(link, note.looks[look], desk, record, moved_bits)
 
 
-@part
+@outlined
 def _learn_size(sizes: Record, action: Action, bits: float) -> float:
     """Some inputs pack better than others. That luck is counted as the link's: return its factor."""
     size = bits / action.edge_link_bits
@@ -71,7 +72,7 @@ def _learn_size(sizes: Record, action: Action, bits: float) -> float:
     return float(sizes[action.edge_encoding] / size)
 
 
-@part
+@outlined
 def _learn_look(link: Record, look: Record, desk: Record, record: FrameRecord, moved_bits: float) -> None:
     """What a review read is a cue for the rest of the transfer, if that went on for long enough to show."""
     rest_ms = record.edge_link_ms - look.seen_ms
@@ -81,7 +82,7 @@ def _learn_look(link: Record, look: Record, desk: Record, record: FrameRecord, m
         teach(link.transfer_cues[look.half], desk.guess, place_of((moved_bits - look.bits) / rest_ms * 1e-3))
 
 
-@part
+@outlined
 def _paid_off(action: Action, note: Record, situation: Situation, record: FrameRecord) -> bool:
     """Whether a trial, without the race that guarded it, was in time and cheaper than all-local."""
     spent_j = action.device_compute_j * situation.scale + radio_j(
@@ -90,7 +91,7 @@ def _paid_off(action: Action, note: Record, situation: Situation, record: FrameR
     return bool(not record.missed and note.per_j * spent_j + note.per_ms * record.latency_ms < 1)
 
 
-@part
+@outlined
 def _count_miss(run: Record, note: Record, situation: Situation, missed: bool, was_asked: bool) -> None:
     hopeless = missed and note.miss_chance > HOPELESS_CHANCE
     spend(run.budget, situation.goal.miss_budget, missed, not hopeless)

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.cues import CUE, sharpen, start_cue, teach
 from tiercut.policies.adaptive.rates import BINS, bin_at, blend, fade_in, place_of
-from tiercut.policies.adaptive.records import Record, part, record_type
+from tiercut.policies.adaptive.records import Record, record_type
 
 LONG_RUN_MEMORY = 300  # readings
 DOUBT = 0.003  # the chance that the rate is anything at all
@@ -31,7 +32,7 @@ def start_link(link: Record) -> None:
         start_cue(cue)
 
 
-@part
+@outlined
 def believe(link: Record, probed_mbps: float, belief: Record) -> None:
     """The belief as a frame is sent."""
     blend(belief.chances, link.long_run, 1.0, DOUBT / BINS)
@@ -41,13 +42,13 @@ def believe(link: Record, probed_mbps: float, belief: Record) -> None:
         sharpen(belief, link.probe_cue, place_of(probed_mbps))
 
 
-@part
+@outlined
 def _fade(link: Record, belief: Record) -> None:
     faded = 1 - KEPT_A_FRAME**link.age
     blend(belief.chances, link.long_run, faded, faded * DOUBT / BINS)
 
 
-@part
+@outlined
 def learn_link(link: Record, probed_mbps: float, got_mbps: float, belief: Record) -> None:
     """Retrace `believe`, and teach each cue what followed it. Either rate may be NaN."""
     sent, probed, outcome = not math.isnan(got_mbps), not math.isnan(probed_mbps), place_of(got_mbps)
@@ -66,7 +67,7 @@ def learn_link(link: Record, probed_mbps: float, got_mbps: float, belief: Record
     note_rate(link, outcome if sent else float(bin_at(belief.chances, 0.5)))
 
 
-@part
+@outlined
 def note_rate(link: Record, place: float) -> None:
     link.count += link.count < LONG_RUN_MEMORY
     reach = int(abs(place - link.last) / 4) if link.count > 1 else 4

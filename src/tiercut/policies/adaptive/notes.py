@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.hedging import UNWATCHED
-from tiercut.policies.adaptive.records import Record, part, record_type
+from tiercut.policies.adaptive.records import Record, record_type
 
 FRAMES_IN_FLIGHT = 64
 LOOKS = 6
@@ -27,12 +28,12 @@ NOTE = record_type(
 )
 
 
-@part
+@outlined
 def note_of(notes: Record, frame: int) -> Record:
     return notes[frame % FRAMES_IN_FLIGHT]
 
 
-@part
+@outlined
 def open_note(notes: Record, frame: int) -> Record:
     note = note_of(notes, frame)
     note.frame, note.late_class, note.look_count = frame, UNWATCHED, 0

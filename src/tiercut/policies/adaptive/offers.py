@@ -6,7 +6,8 @@ offered: all the rest on the edge, and the best route through the cloud.
 
 import math
 
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.compiled import outlined
+from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.state import LUCK_SPREADS, LUCKS
 from tiercut.policies.adaptive.terms import LEAST_JITTER, device_joules
 from tiercut.profiles.actions import Action, Actions
@@ -23,7 +24,7 @@ def offer_slots(actions: Actions) -> int:
     return 2 * ENCODINGS * (int(actions.device_cut[-1]) + 1)
 
 
-@part
+@outlined
 def pick_rows(actions: Actions, run: Record, terms: Record, offers: Record) -> int:
     """Put the rows to offer into the first `offers`, and count them. All-local comes last."""
     for slot in range(len(offers)):
@@ -42,38 +43,38 @@ def pick_rows(actions: Actions, run: Record, terms: Record, offers: Record) -> i
     return count
 
 
-@part
+@outlined
 def _route_cost(action: Action, run: Record, terms: Record) -> float:
     route_ms = _at_edge_ms(action, terms) + _cloud_trip_ms(action, terms, POOR_LUCK)
     # Time counts in full here: whatever is gained beyond the edge is left over for the edge link.
     return float(route_ms / terms.deadline_ms + run.edge_weight * terms.per_j * _edge_j(action, terms))
 
 
-@part
+@outlined
 def _at_edge_ms(action: Action, terms: Record) -> float:
     packing_ms = action.edge_unpack_ms + action.edge_pack_ms + action.reply_handling_ms
     return float(terms.scale * (action.edge_ms * terms.edge_pace + packing_ms * terms.handling_pace))
 
 
-@part
+@outlined
 def _cloud_link_ms(action: Action, terms: Record, luck: int) -> float:
     bits = action.cloud_link_bits + action.reply_bits if action.uses_cloud else 0.0
     return float(terms.scale * bits * terms.cloud_ms_a_bit[luck])
 
 
-@part
+@outlined
 def _cloud_trip_ms(action: Action, terms: Record, luck: int) -> float:
     busy_ms = action.cloud_ms * terms.cloud_pace + action.cloud_unpack_ms * terms.handling_pace
     return float(_cloud_link_ms(action, terms, luck) + action.cloud_rtt_ms + terms.scale * busy_ms)
 
 
-@part
+@outlined
 def _edge_j(action: Action, terms: Record) -> float:
     on_link_ms = _cloud_link_ms(action, terms, USUAL_LUCK)
     return float(terms.scale * action.edge_compute_j + action.edge_radio_watts * on_link_ms * 1e-3)
 
 
-@part
+@outlined
 def make_offer(
     action: Action, memory: Record, run: Record, terms: Record, size: float, offer: Record
 ) -> None:
@@ -98,7 +99,7 @@ def make_offer(
     _set_tail(action, memory, terms, offer)
 
 
-@part
+@outlined
 def _set_tail(action: Action, memory: Record, terms: Record, offer: Record) -> None:
     usual_ms = _at_edge_ms(action, terms) + action.edge_rtt_ms + terms.reply_ms
     spread_ms = _spread_ms(action, memory, terms)
@@ -112,7 +113,7 @@ def _set_tail(action: Action, memory: Record, terms: Record, offer: Record) -> N
         offer.tail_ms[luck] = max(usual_ms + trip_ms + LUCK_SPREADS[luck] * spread_ms, 0.0)
 
 
-@part
+@outlined
 def _spread_ms(action: Action, memory: Record, terms: Record) -> float:
     device = action.device_ms * (memory.device_part.spread + LEAST_JITTER)
     edge = action.edge_ms * (memory.edge.spread + LEAST_JITTER)
@@ -121,13 +122,13 @@ def _spread_ms(action: Action, memory: Record, terms: Record) -> float:
     return math.sqrt(squares * terms.scale * terms.scale + memory.reply.spread * memory.reply.spread)
 
 
-@part
+@outlined
 def handling_ms(action: Action) -> float:
     """On all tiers, as in a frame's record."""
     out_ms = action.device_pack_ms + action.edge_unpack_ms + action.edge_pack_ms + action.cloud_unpack_ms
     return float(out_ms + action.reply_handling_ms)
 
 
-@part
+@outlined
 def runs_in_parts(action: Action) -> bool:
     return bool(action.uses_edge and action.device_cut > 0)

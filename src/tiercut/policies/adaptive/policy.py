@@ -1,7 +1,7 @@
 """`adaptive`: its parameters, its state at a cold start, and its four steps."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -16,13 +16,12 @@ from tiercut.policies.adaptive.notes import FRAMES_IN_FLIGHT, NOTE
 from tiercut.policies.adaptive.offers import ENCODINGS, offer_slots
 from tiercut.policies.adaptive.probing import pick_probe
 from tiercut.policies.adaptive.rates import place_of
-from tiercut.policies.adaptive.records import Floats, Record, blank
+from tiercut.policies.adaptive.records import Record, blank
 from tiercut.policies.adaptive.reviewing import review_transfer
-from tiercut.policies.adaptive.state import DESK, MEMORY, OFFER, RUN
+from tiercut.policies.adaptive.state import DESK, MEMORY, OFFER, RUN, State
 from tiercut.policies.adaptive.trials import FIRST_PATIENCE
 from tiercut.policies.contract import Setting
 from tiercut.policies.steps import compiled_policy
-from tiercut.profiles.actions import Actions
 
 Share = Annotated[float, Field(ge=0, le=1e6)]
 PACES = ("device_whole", "device_part", "edge", "cloud", "handling")
@@ -30,18 +29,10 @@ LEAST_LIVE_JITTER = 0.02  # assumed until frames have shown better
 
 
 @compiled_policy
-class Learner(NamedTuple):
+class Learner(State):
     """One step at a time: steps of different frames may interleave, but not overlap."""
 
-    actions: Actions
-    has_cloud: bool
-    memory: Record
-    sizes: Floats  # bytes sent over bytes profiled, by cut and encoding
-    run: Record
-    notes: Record
-    desk: Record
-    offers: Record
-    chosen: Record
+    __slots__ = ()
 
     probe = pick_probe
     choose = choose_action
@@ -105,8 +96,7 @@ def _first_memory(setting: Setting) -> Record:
     start_link(memory[0].cloud_link)
     if setting.live:  # the session has just measured it
         note_rate(memory[0].cloud_link, place_of(setting.mean_cloud_mbps))
-    for drift, spread in zip(
-        PACES, (jitter.device, jitter.device, jitter.edge, jitter.cloud, 0.0), strict=True
-    ):
-        memory[drift].level, memory[drift].spread = 1.0, max(spread, LEAST_LIVE_JITTER * setting.live)
+    spreads = jitter.device, jitter.device, jitter.edge, jitter.cloud, 0.0
+    for pace, spread in zip(PACES, spreads, strict=True):
+        memory[pace]["level"], memory[pace]["spread"] = 1.0, max(spread, LEAST_LIVE_JITTER * setting.live)
     return memory

@@ -2,6 +2,7 @@
 
 import math
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.costs import (
     Guard,
     answer_by,
@@ -13,10 +14,10 @@ from tiercut.policies.adaptive.costs import (
 from tiercut.policies.adaptive.hedging import class_of
 from tiercut.policies.adaptive.offers import USUAL_LUCK
 from tiercut.policies.adaptive.rates import transfer
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.records import Record
 
 
-@part
+@outlined
 def price(offer: Record, terms: Record, outlook: Record, elapsed_ms: float) -> Guard:
     start_ms = elapsed_ms + offer.ready_ms
     late_here = device_late(offer, terms, elapsed_ms, offer.ready_ms + offer.rescue_ms)
@@ -36,13 +37,13 @@ def price(offer: Record, terms: Record, outlook: Record, elapsed_ms: float) -> G
     return Guard(cost, guard.miss_chance + overlooked, guard.take_back_ms, guard.race)
 
 
-@part
+@outlined
 def can_watch(offer: Record, terms: Record, start_ms: float) -> bool:
     """Whether a first reading comes while the device could still finish in time."""
     return bool(terms.per_miss > 0 and first_reading_ms(offer, start_ms) <= last_safe_ms(offer, terms))
 
 
-@part
+@outlined
 def sure_cost(offer: Record, terms: Record, outlook: Record, start_ms: float, late: float) -> float:
     """Of the energy, if a review took back just the frames that are late or dearer than the device."""
     per_radio_ms, rescue = terms.per_j * offer.radio_watts * 1e-3, terms.per_j * offer.rescue_j

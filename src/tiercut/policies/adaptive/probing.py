@@ -1,14 +1,14 @@
 """Probe only when it pays: when what a reading may reveal is worth more than its time and energy."""
 
-from typing import Any
-
 import numpy as np
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.cues import sharpen
 from tiercut.policies.adaptive.pricing import price
 from tiercut.policies.adaptive.rates import BINS, bin_at, blend, sum_up
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.search import cheapest, list_offers, prepare
+from tiercut.policies.adaptive.state import State
 from tiercut.policies.contract import Probe, Situation
 from tiercut.profiles.price import PROBE_MS, PROBE_SEND_MS, radio_j
 
@@ -21,7 +21,7 @@ TRIAL_CURIOSITY = 0.3  # the trial that follows shows how true probes read
 PROBE_SPREADS = 2.0  # a probe is priced as a slow one
 
 
-def pick_probe(state: Any, situation: Situation) -> Probe:
+def pick_probe(state: State, situation: Situation) -> Probe:
     memory, run, desk, first = state.memory[0], state.run[0], state.desk[0], state.actions[0]
     if not (run.probes and first.uses_edge):
         return Probe.NONE
@@ -40,7 +40,7 @@ def pick_probe(state: Any, situation: Situation) -> Probe:
     return Probe.EDGE_LINK if gain + curiosity > radio_cost else Probe.NONE
 
 
-@part
+@outlined
 def _gain(cue: Record, offers: Record, desk: Record, blind: int, probe_ms: float) -> float:
     """How much less the best offer after a probe costs than the one that would be taken without."""
     belief, guess, gain = desk.belief.chances, desk.guess.chances, 0.0

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from tiercut.policies.adaptive.records import Floats, Record, part, record_type
+from tiercut.compiled import outlined
+from tiercut.policies.adaptive.records import Floats, Record, record_type
 
 BINS = 160
 BIN_WIDTH = 0.1  # in the logarithm: neighbours are 10% apart
@@ -15,7 +16,7 @@ MS_A_BIT = 1e-3 / (DEAD_MBPS * np.exp(BIN_WIDTH * np.arange(BINS)))
 OUTLOOK = record_type(chance_below=(BINS + 1,), ms_a_bit_above=(BINS + 1,))
 
 
-@part
+@outlined
 def place_of(mbps: float) -> float:
     """Where a rate lies on the grid. Bin k has its middle at k."""
     if not mbps > DEAD_MBPS:
@@ -24,7 +25,7 @@ def place_of(mbps: float) -> float:
     return place if place < BINS - 1.0 else BINS - 1.0
 
 
-@part
+@outlined
 def sum_up(belief: Floats, outlook: Record) -> None:
     below, above = outlook.chance_below, outlook.ms_a_bit_above
     for k in range(len(belief)):
@@ -33,7 +34,7 @@ def sum_up(belief: Floats, outlook: Record) -> None:
         above[mirrored] = above[mirrored + 1] + belief[mirrored] * MS_A_BIT[mirrored]
 
 
-@part
+@outlined
 def bin_at(belief: Floats, chance: float) -> int:
     """The quantile: the rate is this low, or lower, with the given chance."""
     for k in range(len(belief)):
@@ -43,7 +44,7 @@ def bin_at(belief: Floats, chance: float) -> int:
     return BINS - 1
 
 
-@part
+@outlined
 def transfer(outlook: Record, bits: float, limit_ms: float) -> tuple[float, float]:
     """The chance that `bits` take longer than the limit, and the mean of the shorter of the two times."""
     if limit_ms <= 0:
@@ -57,14 +58,14 @@ def transfer(outlook: Record, bits: float, limit_ms: float) -> tuple[float, floa
     return late, late * limit_ms + bits * (above[k] + share * (above[k + 1] - above[k]))
 
 
-@part
+@outlined
 def blend(chances: Floats, others: Floats, share: float, even: float) -> None:
     """Replace a share of `chances` by `others`, and add `even` to each."""
     for k in range(len(chances)):
         chances[k] = (1 - share) * chances[k] + share * others[k] + even
 
 
-@part
+@outlined
 def fade_in(chances: Floats, middle: int, reach: int, gain: float) -> None:
     """Move a share `gain` of all chance to the bins within `reach` of `middle`."""
     for k in range(len(chances)):

@@ -1,15 +1,15 @@
 """Watching a transfer: go on waiting, start a race or call it off, or take the frame back for good."""
 
 import math
-from typing import Any
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.costs import Guard, best_guard, device_late, last_safe_ms, taken_back
 from tiercut.policies.adaptive.cues import sharpen
 from tiercut.policies.adaptive.notes import LOOKS, note_of
 from tiercut.policies.adaptive.rates import MS_A_BIT, bin_at, place_of, sum_up
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.search import offer_of, prepare
-from tiercut.policies.adaptive.state import LUCKS
+from tiercut.policies.adaptive.state import LUCKS, State
 from tiercut.policies.contract import Decision, Progress, Situation
 from tiercut.profiles.price import PROBE_SEND_MS
 
@@ -17,7 +17,7 @@ SOON = 0.2  # no review is set for less than this share of the time spent sendin
 RACE_REVIEWS = 16  # at most, in a race
 
 
-def review_transfer(state: Any, situation: Situation, decision: Decision, progress: Progress) -> Decision:
+def review_transfer(state: State, situation: Situation, decision: Decision, progress: Progress) -> Decision:
     desk, offer, note = state.desk[0], state.chosen[0], note_of(state.notes, situation.frame)
     prepare(state, situation)
     offer_of(state, decision.action, offer)
@@ -45,7 +45,7 @@ def review_transfer(state: Any, situation: Situation, decision: Decision, progre
     return Decision(decision.action, take_back_ms, race, next_ms, decision.edge_take_back_ms)
 
 
-@part
+@outlined
 def _before_race(offer: Record, desk: Record, start_ms: float, now_ms: float) -> Guard:
     terms = desk.terms
     if _is_overdue(offer, desk, start_ms, now_ms):
@@ -59,7 +59,7 @@ def _before_race(offer: Record, desk: Record, start_ms: float, now_ms: float) ->
     return Guard(giving_up, 0.0, now_ms, False) if not offer.delivered and giving_up < guard.cost else guard
 
 
-@part
+@outlined
 def _in_race(offer: Record, desk: Record, start_ms: float, progress: Progress) -> Guard:
     terms, now_ms = desk.terms, progress.elapsed_ms
     called_off = taken_back(offer, terms, desk.outlook, start_ms, max(terms.deadline_ms, now_ms))
@@ -70,7 +70,7 @@ def _in_race(offer: Record, desk: Record, start_ms: float, progress: Progress) -
     return called_off if calls_off else going_on
 
 
-@part
+@outlined
 def _is_overdue(offer: Record, desk: Record, start_ms: float, now_ms: float) -> bool:
     """All was delivered long ago, so a worker or the way back has stalled."""
     back_ms = offer.bits * MS_A_BIT[bin_at(desk.belief.chances, 0.5)]
@@ -79,8 +79,8 @@ def _is_overdue(offer: Record, desk: Record, start_ms: float, now_ms: float) -> 
     )
 
 
-@part
-def _what_is_left(state: Any, note: Record, progress: Progress, offer: Record) -> float:
+@outlined
+def _what_is_left(state: State, note: Record, progress: Progress, offer: Record) -> float:
     """Make the offer and the outlook those of the rest of the transfer, and say when that began."""
     desk, left_bits = state.desk[0], progress.total_bits - progress.delivered_bits
     seen_ms = max(progress.sending_ms - offer.rtt_ms, 0.0)
@@ -98,12 +98,12 @@ def _what_is_left(state: Any, note: Record, progress: Progress, offer: Record) -
     )
 
 
-@part
+@outlined
 def _half(progress: Progress) -> int:
     return 1 if 2 * progress.delivered_bits > progress.total_bits else 0
 
 
-@part
+@outlined
 def _note_look(note: Record, progress: Progress, seen_ms: float) -> float:
     """The reading is the transfer's rate so far, and less if it has just slowed."""
     mbps, look = progress.edge_mbps, note.looks[min(note.look_count, LOOKS - 1)]

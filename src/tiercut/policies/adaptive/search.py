@@ -1,19 +1,20 @@
-"""Finding the cheapest offer. `state` is the policy's whole state, `policy.Learner`."""
+"""Finding the cheapest offer."""
 
 import math
-from typing import Any
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.links import believe
 from tiercut.policies.adaptive.offers import make_offer, pick_rows
 from tiercut.policies.adaptive.pricing import price
 from tiercut.policies.adaptive.rates import sum_up, transfer
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.records import Record
+from tiercut.policies.adaptive.state import State
 from tiercut.policies.adaptive.terms import set_cloud_terms, set_terms
 from tiercut.policies.contract import Situation
 
 
-@part
-def prepare(state: Any, situation: Situation) -> None:
+@outlined
+def prepare(state: State, situation: Situation) -> None:
     """Put this frame's terms and the belief about the edge link on the desk."""
     memory, desk = state.memory[0], state.desk[0]
     set_terms(memory, state.run[0], desk, state.actions[len(state.actions) - 1], situation)
@@ -23,23 +24,23 @@ def prepare(state: Any, situation: Situation) -> None:
     sum_up(desk.belief.chances, desk.outlook)
 
 
-@part
-def list_offers(state: Any) -> None:
+@outlined
+def list_offers(state: State) -> None:
     desk = state.desk[0]
     desk.offer_count = pick_rows(state.actions, state.run[0], desk.terms, state.offers)
     for slot in range(desk.offer_count):
         offer_of(state, state.offers[slot].row, state.offers[slot])
 
 
-@part
-def offer_of(state: Any, row: int, offer: Record) -> None:
+@outlined
+def offer_of(state: State, row: int, offer: Record) -> None:
     action = state.actions[row]
     size = state.sizes[action.device_cut, action.edge_encoding]
     offer.row = row
     make_offer(action, state.memory[0], state.run[0], state.desk[0].terms, size, offer)
 
 
-@part
+@outlined
 def cheapest(offers: Record, desk: Record, elapsed_ms: float) -> tuple[int, float]:
     """The slot of the cheapest offer, and its cost. Most are ruled out by what they cost at the least."""
     terms, outlook, best, least = desk.terms, desk.outlook, 0, math.inf
@@ -53,7 +54,7 @@ def cheapest(offers: Record, desk: Record, elapsed_ms: float) -> tuple[int, floa
     return best, least
 
 
-@part
+@outlined
 def _cost_floor(offer: Record, terms: Record, outlook: Record, elapsed_ms: float) -> float:
     """If the device knew the rate, it would either send all the bits or do the rest itself."""
     start_ms, tail_ms = elapsed_ms + offer.ready_ms, offer.tail_ms[0]

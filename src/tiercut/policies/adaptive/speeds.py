@@ -2,15 +2,16 @@
 
 import math
 
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.drift import follow, pass_over
 from tiercut.policies.adaptive.offers import STALL, handling_ms, runs_in_parts
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.records import Record
 from tiercut.policies.contract import Situation
 from tiercut.profiles.actions import Action, Actions
 from tiercut.profiles.price import PROBE_MS
 from tiercut.profiles.record import FrameRecord, Reason
 
-TAKEN_BACK, EDGE_FINISHED = int(Reason.TAKEN_BACK), int(Reason.EDGE_FINISHED)
+WAITED_IN_VAIN, EDGE_FINISHED = (int(Reason.TAKEN_BACK), int(Reason.DROPPED)), int(Reason.EDGE_FINISHED)
 LEAST_SPREAD = 0.003  # of a time
 LEAST_SHARE = 0.03  # of the all-local time: a few short blocks say little of the device's speed
 LEAST_PACE = 0.01
@@ -18,12 +19,12 @@ STALL_MEMORY = 200  # frames
 UNSEEN_WAIT = 1.5  # an answer that never came is taken to need so many times the wait for it
 
 
-@part
+@outlined
 def was_answered(record: FrameRecord) -> bool:
     return not record.rescued and record.edge_ms + record.cloud_ms > 0
 
 
-@part
+@outlined
 def learn_speeds(
     memory: Record, actions: Actions, situation: Situation, record: FrameRecord, called_off: bool
 ) -> None:
@@ -46,7 +47,7 @@ def learn_speeds(
         follow(memory.probe, record.probe_ms - actions[0].edge_rtt_ms - PROBE_MS, LEAST_SPREAD * PROBE_MS)
 
 
-@part
+@outlined
 def _follow_pace(drift: Record, took_ms: float, profiled_ms: float) -> None:
     if took_ms > 0 and profiled_ms > 0:
         follow(drift, max(took_ms / profiled_ms, LEAST_PACE), LEAST_SPREAD * drift.level)
@@ -54,7 +55,7 @@ def _follow_pace(drift: Record, took_ms: float, profiled_ms: float) -> None:
         pass_over(drift, 1.0)
 
 
-@part
+@outlined
 def _learn_reply(memory: Record, action: Action, record: FrameRecord, scale: float, answered: bool) -> None:
     """All time that no other stage accounts for. A wait in vain says that it is at least so long."""
     back_ms = action.reply_bits * scale / record.measured_edge_mbps * 1e-3
@@ -63,7 +64,7 @@ def _learn_reply(memory: Record, action: Action, record: FrameRecord, scale: flo
     )
     if not answered:
         extra_ms -= scale * _remote_ms(memory, action)
-    in_vain = record.reason_code == TAKEN_BACK and extra_ms > memory.reply.level
+    in_vain = record.reason_code in WAITED_IN_VAIN and extra_ms > memory.reply.level
     stalled = (answered or in_vain) and extra_ms - memory.reply.level > STALL * record.deadline_ms
     if answered or stalled:
         memory.stall_share += (stalled - memory.stall_share) / STALL_MEMORY + 1e-30
@@ -75,7 +76,7 @@ def _learn_reply(memory: Record, action: Action, record: FrameRecord, scale: flo
         pass_over(memory.reply, 0.0)
 
 
-@part
+@outlined
 def _remote_ms(memory: Record, action: Action) -> float:
     blocks_ms = action.edge_ms * memory.edge.level + action.cloud_ms * memory.cloud.level
     return float(blocks_ms + (handling_ms(action) - action.device_pack_ms) * memory.handling.level)

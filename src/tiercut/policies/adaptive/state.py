@@ -1,4 +1,6 @@
-"""What the policy remembers between frames, and the desk on which it works out each one."""
+"""What the policy remembers between frames, and the desk on which its compiled steps work out each one."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +10,8 @@ from tiercut.policies.adaptive.drift import DRIFT
 from tiercut.policies.adaptive.hedging import CLASSES, HEDGING
 from tiercut.policies.adaptive.links import LINK
 from tiercut.policies.adaptive.rates import OUTLOOK
-from tiercut.policies.adaptive.records import record_type
+from tiercut.policies.adaptive.records import Floats, Record, record_type
+from tiercut.profiles.actions import Actions
 
 # Time beyond the edge link is uncertain too. It is priced at these levels of luck, from good to bad.
 LUCK_CHANCES = np.array([0.5, 0.3, 0.14, 0.045, 0.012, 0.003])
@@ -88,3 +91,15 @@ OFFER = record_type(
 )
 
 DESK = record_type(offer_count=np.int64, terms=TERMS, belief=BELIEF, guess=BELIEF, outlook=OUTLOOK)
+
+
+class State(NamedTuple):
+    actions: Actions
+    has_cloud: bool
+    sizes: Floats  # bytes sent over bytes profiled, by cut and encoding
+    memory: Record  # these four are arrays of one record
+    run: Record
+    desk: Record
+    chosen: Record
+    notes: Record
+    offers: Record

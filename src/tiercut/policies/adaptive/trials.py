@@ -1,11 +1,10 @@
 """What is never used is never measured. So now and then, choose as if an idle tier had recovered."""
 
-from typing import Any
-
+from tiercut.compiled import outlined
 from tiercut.policies.adaptive.costs import last_safe_ms
-from tiercut.policies.adaptive.records import Record, part
+from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.search import cheapest, list_offers
-from tiercut.policies.adaptive.state import LUCKS
+from tiercut.policies.adaptive.state import LUCKS, State
 
 HOPED_RATE = 3.0  # in a trial, a link is taken to be so many times as fast as it seems
 HOPED_PACE = 0.5  # and a worker to need this share of its time: it may have been busy while it was profiled
@@ -13,7 +12,7 @@ FIRST_PATIENCE, MOST_PATIENCE = 4.0, 512.0  # idle frames until a trial; it doub
 SPARE_TO_RISK = 2.5  # misses that must be to spare for a trial that cannot be taken back in time
 
 
-@part
+@outlined
 def is_due(trial: Record) -> bool:
     if trial.idle < trial.patience:
         return False
@@ -21,15 +20,15 @@ def is_due(trial: Record) -> bool:
     return True
 
 
-@part
+@outlined
 def count_use(trial: Record, used: bool, as_trial: bool) -> None:
     trial.idle = 0.0 if used else trial.idle + 1
     if used:
         trial.patience = max((0.5 if as_trial else 0.95) * trial.patience, FIRST_PATIENCE)
 
 
-@part
-def hopeful_row(state: Any, row: int, elapsed_ms: float) -> int:
+@outlined
+def hopeful_row(state: State, row: int, elapsed_ms: float) -> int:
     """A row that uses one tier more than `row` does, if there is hope for one. This changes the terms."""
     desk, for_cloud = state.desk[0], state.actions[row].uses_edge
     _hope(desk.terms, for_cloud)
@@ -42,7 +41,7 @@ def hopeful_row(state: Any, row: int, elapsed_ms: float) -> int:
     return int(offer.row) if is_new and may_try else row
 
 
-@part
+@outlined
 def _hope(terms: Record, for_cloud: bool) -> None:
     terms.handling_pace, terms.reply_ms = min(terms.handling_pace, 1.0), min(terms.reply_ms, 0.0)
     if for_cloud:
