@@ -73,6 +73,11 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 ]
 Keep = Annotated[Path | None, Option(metavar="DIR", help="Keep finished runs here, and resume from them.")]
+StudyReport = Annotated[Path, Option("--report", "-o", metavar="FILE.html", help="Where to save the report.")]
+StudyKeep = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Keep finished runs here, not in the cache. A study resumes from them."),
+]
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None] = ()) -> None:

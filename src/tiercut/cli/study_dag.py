@@ -26,15 +26,10 @@ def study_dag(
         ),
     ] = None,
     seed: options.Seed = 0,
-    report: Annotated[
-        Path, Option("--report", "-o", metavar="FILE.html", help="Where to save the report.")
-    ] = Path("dag.html"),
+    report: options.StudyReport = Path("dag.html"),
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
-    keep: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="Keep finished runs here, not in the cache. A study resumes from them."),
-    ] = None,
+    keep: options.StudyKeep = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Rerun the DAG paper's Table II and bandwidth sweep, beside the proved optimum."""

@@ -19,15 +19,10 @@ def study_eyewear(
         int | None, Option(help="Steps in each of three intervals. By default 500,000.")
     ] = None,
     seed: options.Seed = 0,
-    report: Annotated[
-        Path, Option("--report", "-o", metavar="FILE.html", help="Where to save the report.")
-    ] = Path("eyewear.html"),
+    report: options.StudyReport = Path("eyewear.html"),
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
-    keep: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="Keep finished runs here, not in the cache. A study resumes from them."),
-    ] = None,
+    keep: options.StudyKeep = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Rerun the eyewear paper's experiments, and say which of its claims hold."""

@@ -17,19 +17,23 @@ POLICY_COLOURS = [colour for colour in PALETTE if colour != MISS_COLOUR]
 Column = NDArray[Any]
 
 
-def add_frames(page: Page, logs: Mapping[str, Log]) -> None:
-    """Link rates, the chosen split, latency against the deadline, and energy, for each policy."""
-    logs = {as_text(name): log for name, log in logs.items() if len(log)}
+def add_frames(page: Page, logs: Mapping[str, Log], blocks: int = 0) -> None:
+    """Link rates, the chosen split, latency against the deadline, and energy, for each policy.
+
+    `blocks` is the model's number of them, for logs in which every frame used the cloud.
+    """
+    logs = {name: log for name, log in logs.items() if len(log)}
     if not logs:
         return
     add_rates(page, logs)
     page.heading("Chosen split")
-    page.text(
-        "The model's blocks by the tier that was to run them. Any above the shaded ones are the cloud's."
-    )
+    blocks = max(blocks, 1, *(int(log["edge_cut"].max()) for log in logs.values()))
     for name, log in logs.items():
-        page.figure(_splits(name, log), 250)
-    add_outcomes(page, logs)
+        if np.ptp(log["device_cut"]) or np.ptp(log["edge_cut"]):
+            page.figure(_splits(as_text(name), log, blocks), 250)
+        else:
+            page.text(f"{name} kept to the split ({log['device_cut'][0]}, {log['edge_cut'][0]}).")
+    add_outcomes(page, {as_text(name): log for name, log in logs.items()})
 
 
 def add_rates(page: Page, logs: Mapping[str, Log]) -> None:
@@ -64,51 +68,29 @@ def _rates(log: Log) -> go.Figure:
     return figure
 
 
-def _splits(name: str, log: Log) -> go.Figure:
-    figure = _figure("blocks")
-    base = int(log["edge_cut"].max()) + 1
+def _splits(name: str, log: Log, blocks: int) -> go.Figure:
+    """The model's blocks, stacked by the tier that was to run them."""
+    figure, base = _figure("blocks"), blocks + 1
     windows = np.split(log["device_cut"] * base + log["edge_cut"], _starts(log)[1:])
-    device_cuts, edge_cuts = np.divmod([np.bincount(window).argmax() for window in windows], base)
-    _draw(
-        figure,
-        log,
-        device_cuts,
-        f"{name}: on the device",
-        TIER_COLOURS["device"],
-        fill="tozeroy",
-        line_shape="hv",
-    )
-    _draw(figure, log, edge_cuts, "on the edge", TIER_COLOURS["edge"], fill="tonexty", line_shape="hv")
-    return figure.update_layout(legend_traceorder="normal", yaxis_range=[0, max(base - 1, 1) * 1.05])
+    cuts = np.divmod([np.bincount(window).argmax() for window in windows], base)
+    labels = (f"{name}: on the device", "on the edge", "in the cloud")
+    for colour, label, top in zip(
+        TIER_COLOURS.values(), labels, (*cuts, np.full(len(windows), blocks)), strict=True
+    ):
+        _draw(figure, log, top, label, colour, fill="tonexty", line_shape="hv", line_width=0)
+    return figure.update_layout(legend_traceorder="normal")
 
 
 def _latencies(logs: Mapping[str, Log]) -> go.Figure:
     figure = _lines(logs, "ms", lambda log: _means(log["latency_ms"]))
     for (name, log), colour in zip(logs.items(), cycle(POLICY_COLOURS)):
         worst_ms = _windowed(np.where(log["missed"], log["latency_ms"], np.nan), np.fmax)
-        _draw(
-            figure,
-            log,
-            worst_ms,
-            f"{name}: missed",
-            colour,
-            mode="markers",
-            showlegend=False,
-            legendgroup=name,
-        )
+        style = {"mode": "markers", "showlegend": False, "legendgroup": name}
+        _draw(figure, log, worst_ms, f"{name}: missed", colour, **style)
     log = max(logs.values(), key=len)
     if np.isfinite(log["deadline_ms"]).any():
-        deadlines_ms = log["deadline_ms"][_starts(log)]
-        _draw(
-            figure,
-            log,
-            deadlines_ms,
-            "deadline",
-            MISS_COLOUR,
-            line_dash="dash",
-            line_shape="hv",
-            line_width=2,
-        )
+        dashed = {"line_dash": "dash", "line_shape": "hv", "line_width": 2}
+        _draw(figure, log, log["deadline_ms"][_starts(log)], "deadline", MISS_COLOUR, **dashed)
     return figure
 
 

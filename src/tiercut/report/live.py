@@ -22,8 +22,9 @@ def write_run_report(path: PathLike, runs: Mapping[str, LiveRun], title: str, co
     page.table(
         ["policy", *HEADINGS.values()], [[policy, *cells(run.summary)] for policy, run in runs.items()]
     )
-    add_frames(page, {policy: run.log for policy, run in runs.items()})
-    if profile := next((run.profile for run in runs.values() if run.profile), None):
+    profile = next((run.profile for run in runs.values() if run.profile), None)
+    add_frames(page, {policy: run.log for policy, run in runs.items()}, len(profile.blocks) if profile else 0)
+    if profile:
         page.heading("The model's cuts")
         page.text(
             "A good cut is small and comes early. The first is the model's input, and the last its output."

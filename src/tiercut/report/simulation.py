@@ -44,7 +44,7 @@ def write_simulation_report(comparison: Comparison, path: PathLike) -> None:
         page.text(table.title + ".")
         page.table(table.columns, table.rows)
     page.text("The figures show the run on {edge_link} and {cloud_link}, seed {seed}.".format(**settings))
-    add_frames(page, {name: run.log for name, run in firsts.items()})
+    add_frames(page, {name: run.log for name, run in firsts.items()}, len(comparison.profile.blocks))
     page.heading("Settings")
     page.table(
         ["setting", "value"], [(name, value) for name, value in settings.items() if value not in (None, "")]

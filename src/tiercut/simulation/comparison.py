@@ -14,6 +14,7 @@ from tiercut.intervals import Interval, mean_interval
 from tiercut.policies.registry import PolicyLike
 from tiercut.policies.saved import name_of
 from tiercut.profiles.log import SIMULATED_LOG, Log, writing_log
+from tiercut.profiles.profile import Profile
 from tiercut.simulation.jobs import Job, do_job, portable
 from tiercut.simulation.run import OnProgress, check_log_size
 from tiercut.simulation.setup import Setup, make_setup
@@ -38,6 +39,7 @@ class Comparison:
     """Each policy's results, in the same order of traces and seeds."""
 
     results: dict[str, list[Result]]
+    profile: Profile
 
     def summary(self, policy: str) -> dict[str, Any]:
         """The means over a policy's runs."""
@@ -104,7 +106,7 @@ def compare(
     for name, own in results.items():
         if warning := next((result.warning for result in own if result.warning), None):
             logging.getLogger("tiercut").warning("%s: %s", name, warning)
-    return Comparison(results)
+    return Comparison(results, setups[0].profile)
 
 
 def _do(jobs: list[Job], sweep: Sweep, on_progress: OnProgress | None) -> list[dict[str, Any]]:
