@@ -1,8 +1,9 @@
 """32 devices on one worker, with mutual TLS, against bare ONNX Runtime on the same core.
 
 The worker gets one core and the devices the others. Each device sends a photo to ResNet-18 as soon as it has
-its last answer, which is more than the worker can take. The devices are slowed down, so that all fit on their
-cores. About half are computing a refused frame at any time, so half compute while the bare runtime is timed.
+its last answer, which is more than the worker can take. Real devices bring their own processors, so for the
+throughput a device packs and sends as a session does, but sleeps in place of finishing a refused frame.
+Then 32 whole sessions show what overload does to their frames.
 """
 
 import logging
@@ -12,8 +13,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -22,13 +24,17 @@ from skimage import data
 import tiercut
 from benchmarks.harness import Row
 from tests.deployment.workers import Served
+from tiercut import wire
 from tiercut.demo.resnet import resnet18
+from tiercut.transport import tiercut_pb2 as pb
+from tiercut.transport.hop import Hop
+from tiercut.transport.security import Security
 
 DEVICES = 32
-SLOWDOWN = 30
-DEADLINES_MS = (None, 400)
+ALL_LOCAL_S = 0.5
+DEADLINES_MS = (1000, 300)  # the first is as long as a session without one waits
 ROUNDS = 3
-RAMP_S, TIMED_S = 1.5, 3.0
+RAMP_S, TIMED_S = 1.0, 3.0
 
 BARE = """
 import sys, time, numpy, onnxruntime
@@ -36,7 +42,6 @@ options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
 session, feed = onnxruntime.InferenceSession(sys.argv[1], options), {"image": numpy.load(sys.argv[2])}
 session.run(None, feed)
-print(flush=True)
 for seconds in sys.stdin:
     began, frames = time.monotonic(), 0
     while time.monotonic() - began < float(seconds):
@@ -53,31 +58,62 @@ def photo():
 
 
 class Fleet:
-    def __init__(self, stack, model, image, **options):
-        self._feed = {"image": image}
-        (self._expected,) = onnxruntime.InferenceSession(model).run(None, self._feed)
-        options |= {"samples": [self._feed], "cut_count": 0, "threads": 1, "policy": "fixed:0,1"}
-        self._sessions = [
-            stack.enter_context(tiercut.Session(model, slowdown=SLOWDOWN, **options)) for _ in range(DEVICES)
-        ]
-        self._threads = stack.enter_context(ThreadPoolExecutor(DEVICES))
+    def __init__(self, stack, path, image, edge, keys):
+        self._feed, model = {"image": image}, tiercut.Model(path)
+        (self._expected,) = onnxruntime.InferenceSession(path).run(None, self._feed)
+        self._cuts = [pb.Cut(tensors=names) for names in (model.input_names, model.output_names)]
+        hello = pb.Hello(hash=model.hash, cuts=self._cuts)
+        self._hops = [stack.enter_context(closing(Hop(edge, hello, Security(keys)))) for _ in range(DEVICES)]
+        assert all(hop.wait_until_up(60) for hop in self._hops)
+        options = {"samples": [self._feed], "cut_count": 0, "threads": 1, "policy": "fixed:0,1"}
+        self._open = lambda: stack.enter_context(tiercut.Session(path, edge=edge, keys=keys, **options))
+        wire.warm_up()
 
-    def set_deadline(self, deadline_ms):
-        for session in self._sessions:
-            session.set_goal(deadline_ms=deadline_ms)
+    def send(self, deadline_ms):
+        return _count([partial(self._send, hop, deadline_ms) for hop in self._hops])
 
-    def start(self, count=DEVICES, split=None):
-        """For each device, a future of its frames' reasons in the timed span. An error would raise."""
-        from_s = time.monotonic() + RAMP_S
-        return [self._threads.submit(self._frames, each, split, from_s) for each in self._sessions[:count]]
+    def run_sessions(self):
+        sessions = [self._open() for _ in range(DEVICES)]
+        return _count([partial(self._run, session) for session in sessions])
 
-    def _frames(self, session, split, from_s):
-        reasons = Counter()
+    def _send(self, hop, deadline_ms):
+        payload = wire.encode(self._feed, link_mbps=hop.link.mbps)
+        call = hop.call(pb.Call(run_blocks=pb.RunBlocks(start=self._cuts[0])), payload, deadline_ms)
+        call.wait(deadline_ms)
+        call.abandon()
+        if not call.answered:
+            time.sleep(ALL_LOCAL_S)
+            return "local"
+        return self._judge(wire.decode(call.result)["logits"], "answered")
+
+    def _run(self, session):
+        try:
+            (logits,) = session.run(None, self._feed)
+        except tiercut.TiercutError:
+            return "error"
+        return self._judge(logits, "local" if session.last.rescued else "answered")
+
+    def _judge(self, logits, outcome):
+        return outcome if np.allclose(logits, self._expected, atol=1e-3) else "error"
+
+
+def _count(devices):
+    """Run each device's frames on a thread, and count the outcomes in the timed span, and all errors."""
+    from_s = time.monotonic() + RAMP_S
+
+    def frames(frame):
         while time.monotonic() < from_s + TIMED_S:
-            (found,) = session.run(None, self._feed, split=split)
-            assert np.allclose(found, self._expected, atol=1e-3)
-            reasons[session.last.reason] += from_s <= time.monotonic() < from_s + TIMED_S
-        return reasons
+            outcome = frame()
+            if outcome == "error" or from_s <= time.monotonic() < from_s + TIMED_S:
+                yield outcome
+
+    with ThreadPoolExecutor(len(devices)) as threads:
+        return sum(threads.map(lambda frame: Counter(frames(frame)), devices), Counter())
+
+
+def _bare_rate(bare):
+    print(TIMED_S, file=bare.stdin, flush=True)
+    return float(bare.stdout.readline())
 
 
 def measure():
@@ -89,38 +125,20 @@ def measure():
         keys = tiercut.make_keys(f"{folder}/keys")
         np.save(f"{folder}/image.npy", image)
         os.sched_setaffinity(0, [own_core])  # which the two processes inherit
-        worker = stack.enter_context(Served(model, "--keys", keys["edge"], "--threads", 1))
-        command = [sys.executable, "-c", BARE, model, f"{folder}/image.npy"]
-        bare = stack.enter_context(
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        )
+        worker = stack.enter_context(Served(model, "--keys", keys["edge"], "--threads", 1, "--parallel", 1))
+        command, pipe = [sys.executable, "-c", BARE, model, f"{folder}/image.npy"], subprocess.PIPE
+        bare = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
         os.sched_setaffinity(0, other_cores)
-        bare.stdout.readline()
-        fleet = Fleet(stack, model, image, edge=worker.address, keys=keys["device"])
-        reasons, bare_rates = {deadline_ms: Counter() for deadline_ms in DEADLINES_MS}, []
-        for _ in range(ROUNDS):
-            for deadline_ms, counted in reasons.items():
-                fleet.set_deadline(deadline_ms)
-                counted += sum((device.result() for device in fleet.start()), Counter())
-            bare_rates.append(_bare_rate(bare, fleet))
-    for deadline_ms, counted in reasons.items():
-        yield from _rows(deadline_ms, counted, float(np.mean(bare_rates)))
-
-
-def _bare_rate(bare, fleet):
-    devices = fleet.start(DEVICES // 2, split=(1, 1))
-    time.sleep(RAMP_S)
-    print(TIMED_S, file=bare.stdin, flush=True)
-    wait(devices)
-    return float(bare.stdout.readline())
-
-
-def _rows(deadline_ms, reasons, bare_rate):
-    deadline = f"a deadline of {deadline_ms} ms" if deadline_ms else "no deadline"
-    subject, rate = (
-        f"{DEVICES} devices on one worker, ResNet-18, {deadline}",
-        reasons[""] / (ROUNDS * TIMED_S),
-    )
-    yield Row(subject, rate, "frames/s", "bare ONNX Runtime", bare_rate, True, "at least 0.85x")
-    local_share = 100 * (1 - reasons[""] / reasons.total())
-    yield Row(f"{subject}: finished on the device, with no error", local_share, "% of frames")
+        fleet = Fleet(stack, model, image, worker.address, keys["device"])
+        rounds = [(_bare_rate(bare), *map(fleet.send, DEADLINES_MS)) for _ in range(ROUNDS)]
+        bare_rates, *series = zip(*rounds, strict=True)
+        for deadline_ms, counts in zip(DEADLINES_MS, series, strict=True):
+            assert not any(count["error"] for count in counts)
+            rate = sum(count["answered"] for count in counts) / (ROUNDS * TIMED_S)
+            subject = f"{DEVICES} devices on one worker, ResNet-18: answered within {deadline_ms} ms"
+            yield Row(
+                subject, rate, "frames/s", "bare ONNX Runtime", np.mean(bare_rates), True, "at least 0.85x"
+            )
+        count = fleet.run_sessions()
+    subject = f"{DEVICES} sessions on one worker: errors in {count.total()} frames ({count['local']} local)"
+    yield Row(subject, count["error"], "frames", target="0")
