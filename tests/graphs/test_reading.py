@@ -103,6 +103,50 @@ def test_dot_as_people_write_it(read):
     assert graph.edge_count == 4
 
 
+def test_a_number_in_dot_may_have_an_exponent(read):
+    graph = read("digraph { a [size=1e9]; 2d [size=2.5E+3]; a -> 2d [size=5e-1] /* {{{{{{ */ }")
+    assert [(t.id, t.work, t.output_bytes) for t in graph.tasks] == [("a", 1e9, 0.5), ("2d", 2500, 0)]
+
+
+def test_dot_keeps_the_files_order_and_a_strict_edge_once(read):
+    graph = read("strict digraph { node [size=1]; c; b; a [size=2]; c -> a [size=3]; c -> a [size=4] }")
+    assert [(task.id, task.input_bytes) for task in graph.tasks] == [("c", 0), ("b", 0), ("a", 4)]
+
+
+def test_dax_in_any_letter_case_takes_a_size_from_wherever_it_is_stated(read):
+    catalogue = '<adag><File name="log"><metadata key="size">30</metadata></File>'
+    text = DAX.replace('link="output" size="200"', 'Link="Output"').replace(' size="30"', "")
+    assert read(text.replace("<adag>", catalogue).replace("job", "JOB")) == read(DAX)
+
+
+def test_a_file_that_a_child_overwrites_is_an_input(read):
+    graph = read(DAX.replace('file="out"', 'file="in"'))
+    assert graph.tasks[0].inputs == {"in": 1000}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "digraph { node [size=1]; a -> b [weight=9] }",
+        DAX.replace(' size="30"', ""),
+        '{"task_graph": {"tasks": [{"name": 1, "cost": 1}, {"name": 2, "cost": 1}],'
+        ' "dependencies": [{"source": 1, "target": 2}]}}',
+        '{"workflow": {"specification": {"tasks": [{"id": 1, "inputFiles": ["f"]}]},'
+        ' "execution": {"tasks": [{"id": 1, "runtimeInSeconds": 1}]}}}',
+    ],
+    ids=["dot", "dax", "dagbench", "wfformat"],
+)
+def test_the_reading_tells_of_data_without_a_size(read, text):
+    assert "No size is given for 1 of the" in read(text).reading
+
+
+def test_a_folder_stands_for_its_visible_graphs(tmp_path):
+    for name in "a.json", ".checkpoints/a.json", "old.json/b.DOT":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert graph_files([tmp_path]) == [tmp_path / "a.json", tmp_path / "old.json/b.DOT"]
+
+
 def test_a_models_branches_are_parallel_tasks(tmp_path):
     text = """<ir_version: 9, opset_import: ["": 18]>
         fork (float[1, 100] x) => (float[1, 100] left, float[1, 200] joined) {
@@ -136,6 +180,13 @@ def test_a_models_branches_are_parallel_tasks(tmp_path):
         ("digraph { a [size=1]; b [label=x] }", "size of node b is missing"),
         ("digraph { a [size=1, pin=cloud] }", "pin"),
         ("digraph { a [size=1]\n a -> }", "line 2"),
+        ("digraph { a [size=1]; b }", "size of node b is missing"),
+        ("digraph { a -> b }", r"a \[size="),
+        ("digraph { a [size=1,500] }", "comma or space before 500"),
+        ("digraph { a [size=10k] }", "'10k'"),
+        (DAX.replace('"input"', '"in"'), "link of file in is 'in'"),
+        (DAX.replace("</adag>", '<dax id="part"/></adag>'), "runtime of job part"),
+        ('{"task_graph": {"tasks": [{"name": "a", "cost": 1}], "edges": []}}', "dependencies"),
         ("digraph {}", "empty"),
         ("graph { a -- b }", "digraph"),
         ("digraph" + "{" * 30 + "}" * 30, "nest deeper"),

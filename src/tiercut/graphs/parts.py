@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, dataclass_transform
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tiercut.errors import InputError
 from tiercut.files.stored import Part, describe
@@ -10,6 +10,7 @@ from tiercut.files.stored import Part, describe
 # The limits keep every sum and quotient of these finite.
 Amount = Annotated[float, Field(ge=0, le=1e30)]
 Rate = Annotated[float, Field(gt=0, le=1e30), AfterValidator(lambda rate: max(rate, 1e-30))]
+Side = Annotated[Literal["device", "edge"], BeforeValidator(lambda side: str(side).strip().lower())]
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(Field,))
@@ -57,7 +58,7 @@ class Task(Part, metaclass=Checked):
     edge_work: Amount | None = None
     input_bytes: Amount = 0
     output_bytes: Amount = 0
-    pin: Literal["device", "edge"] | None = None
+    pin: Side | None = None
     inputs: dict[str, Amount] | None = None
     outputs: dict[str, Amount] | None = None
 

@@ -47,12 +47,15 @@ def is_model(path: PathLike) -> bool:
 
 
 def graph_files(paths: Iterable[PathLike]) -> list[Path]:
-    """A folder stands for the graphs in it, at any depth."""
+    """A folder stands for the graphs in it, at any depth, without hidden files and folders."""
     return [file for path in map(Path, paths) for file in (_files_in(path) if path.is_dir() else [path])]
 
 
 def _files_in(folder: Path) -> list[Path]:
-    files = sorted(file for file in folder.rglob("[!.]*") if file.suffix.lower() in SUFFIXES)
+    named = (file for file in folder.rglob("*") if file.suffix.lower() in SUFFIXES and not file.is_dir())
+    files = sorted(
+        file for file in named if not any(part[0] == "." for part in file.relative_to(folder).parts)
+    )
     if not files:
         raise InputError(f"{folder} holds no graph: no file there ends in {', '.join(SUFFIXES)}.")
     return files

@@ -2,16 +2,16 @@
 
 from pydantic import BaseModel
 
-from tiercut.graphs.formats.imported import Content, rates, sized_by_edges
+from tiercut.graphs.formats.imported import Content, rates, sized_by_edges, unsized_note
 from tiercut.graphs.parts import Amount
 
 
-class _Task(BaseModel):
+class _Task(BaseModel, coerce_numbers_to_str=True):
     name: str
     cost: Amount
 
 
-class _Dependency(BaseModel):
+class _Dependency(BaseModel, coerce_numbers_to_str=True):
     source: str
     target: str
     size: Amount = 0
@@ -19,7 +19,7 @@ class _Dependency(BaseModel):
 
 class _Graph(BaseModel):
     tasks: list[_Task]
-    dependencies: list[_Dependency] = []
+    dependencies: list[_Dependency]
 
 
 class _File(BaseModel):
@@ -33,5 +33,5 @@ def read_dagbench(parsed: Content, unit_bytes: float) -> Content:
     reading = (
         "DAGBench states no units. A cost is read as work, which is seconds at the default device rate of 1 "
         f"(--device-rate), and a size as units of {unit_bytes:g} B (--size-unit-bytes)."
-    )
+    ) + unsized_note(sum("size" not in edge.model_fields_set for edge in graph.dependencies), "edges")
     return {"tasks": sized_by_edges(tasks, edges), "edges": edges, "system": rates(1), "reading": reading}

@@ -23,6 +23,11 @@ def amount(value: object, what: str) -> float:
     return number
 
 
+def unsized_note(count: int, things: str) -> str:
+    """A sentence for the reading, since data of no size makes offloading look free."""
+    return f" No size is given for {count:,} of the {things}, which count as 0 B." if count else ""
+
+
 def rates(device_rate: float) -> dict[str, float]:
     return {"device_rate": device_rate, "edge_rate": EDGE_SPEED_UP * device_rate}
 

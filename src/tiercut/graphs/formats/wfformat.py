@@ -4,14 +4,14 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from tiercut.errors import InputError
-from tiercut.graphs.formats.imported import Content, amount, rates
+from tiercut.graphs.formats.imported import Content, amount, rates, unsized_note
 from tiercut.graphs.formats.workflow import Job, from_jobs
 
 READING = "WfFormat: a task's recorded runtime is seconds on the device, and sizes are bytes."
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel)
+    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
 
 
 class _Task(_Part):
@@ -24,7 +24,7 @@ class _Task(_Part):
 
 class _File(_Part):
     id: str
-    size_in_bytes: float = 0
+    size_in_bytes: float | None = None
 
 
 class _Run(_Part):
@@ -55,12 +55,15 @@ def read_wfformat(parsed: Content) -> Content:
         raise InputError(f"it is WfFormat {version}, and tiercut reads 1.5. Convert it first")
     workflow = _Instance.model_validate(parsed).workflow
     tasks, files = workflow.specification.tasks, workflow.specification.files
-    sizes = {file.id: amount(file.size_in_bytes, f"the size of file {file.id}") for file in files}
+    sized = [file for file in files if file.size_in_bytes is not None]
+    sizes = {file.id: amount(file.size_in_bytes, f"the size of file {file.id}") for file in sized}
     runtimes = {run.id: run.runtime_in_seconds for run in workflow.execution.tasks}
     jobs = [_job(task, runtimes.get(task.id), sizes) for task in tasks]
     dependencies = [(parent, task.id) for task in tasks for parent in task.parents]
     dependencies += [(task.id, child) for task in tasks for child in task.children]
-    return from_jobs(jobs, dependencies) | {"system": rates(1), "reading": READING}
+    unsized = {file for job in jobs for file in job.reads | job.writes} - sizes.keys()
+    reading = READING + unsized_note(len(unsized), "files")
+    return from_jobs(jobs, dependencies) | {"system": rates(1), "reading": reading}
 
 
 def _job(task: _Task, runtime_s: float | None, sizes: dict[str, float]) -> Job:

@@ -47,7 +47,8 @@ def _reads(jobs: list[Job], dependencies: set[tuple[str, str]]) -> Iterator[tupl
             first = next(iter(known.values()), None)
             yield from ((job, file, writer) for writer in own)
             if not own:
-                yield job, file, None if first is job else first
+                is_earlier = first and first is not job and (job.id, first.id) not in dependencies
+                yield job, file, first if is_earlier else None
 
 
 def _inputs(reads: list[tuple[Job, str, Job | None]]) -> dict[str, dict[str, float]]:
