@@ -51,6 +51,18 @@ def test_generated_sets_get_means_with_intervals(cli, tmp_path):
     )
 
 
+def test_a_smaller_set_is_not_mixed_into_a_larger_one(cli, tmp_path):
+    statuses = [cli("generate", "-o", tmp_path, "--tasks", 3, "--count", n).status for n in (2, 2, 1)]
+    assert statuses == [0, 0, 2]
+
+
+def test_a_report_does_not_replace_the_planners_file(cli, graph, tmp_path):
+    mine = tmp_path / "mine.py"
+    mine.write_text(EXAMPLE.read_text())
+    assert cli("plan", graph, "--planner", f"{mine}:HillClimb", "--report", mine).status == 2
+    assert mine.read_text() == EXAMPLE.read_text()
+
+
 def test_the_report_keeps_names_as_text(cli, check_page, tmp_path):
     name = "</script><b>x"
     (tmp_path / "g.json").write_text(json.dumps({"tasks": [{"id": name, "work": 1}]}))
@@ -71,6 +83,7 @@ def test_the_report_keeps_names_as_text(cli, check_page, tmp_path):
         (["--planner", "best"], "Unknown planner 'best'"),
         (["--planner", "td:epsilon=2"], "epsilon"),
         (["--size-unit-bytes", "1000"], "states its own units"),
+        (["--shape", "1x3"], "ONNX models"),
         (["missing.json"], "missing.json"),
     ],
 )

@@ -78,3 +78,13 @@ def test_refuses_a_wrong_order(order, message):
     graph = TaskGraph(tasks=[{"id": name, "work": 1} for name in "ab"], edges=[{"from": "a", "to": "b"}])
     with pytest.raises(InputError, match=message):
         Problem(graph, order=list(order))
+
+
+def test_a_choice_that_could_be_misread_is_refused():
+    problem = Problem(TaskGraph(tasks=[{"id": number, "work": 1} for number in (1, 2)]))
+    assert problem.price([2]).on_edge == ["2"]
+    with pytest.raises(InputError, match="list of task ids"):
+        problem.price({"1": False, "2": True})
+    for sides in ["device", "edge"], [0.2, 0.9]:
+        with pytest.raises(InputError, match="Each side"):
+            problem.price_sides(sides)

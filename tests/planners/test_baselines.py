@@ -64,6 +64,17 @@ def test_ones_own_planner_must_return_a_plan():
         plan(generate(3), Forgetful())
     with pytest.raises(InputError, match="not a planner"):
         plan(generate(3), object())
+    with pytest.raises(InputError, match="is a class"):
+        plan(generate(3), Forgetful)
+
+
+def test_ones_own_planner_must_keep_the_transfers():
+    class Reordering:
+        def plan(self, problem):
+            return Problem(problem.graph, order=problem.order).price([])
+
+    with pytest.raises(InputError, match="crossing transfers, not always"):
+        plan(generate(3), Reordering(), "always")
 
 
 def test_means_have_intervals_of_about_two_standard_errors():

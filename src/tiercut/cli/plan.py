@@ -80,7 +80,7 @@ def plan(
     given = dict(locals())
     from tiercut.cli.plan_output import show_plans
     from tiercut.graphs.parts import System
-    from tiercut.graphs.reading import graph_files
+    from tiercut.graphs.reading import graph_files, is_model
     from tiercut.planners.comparison import plan_all
 
     if time_limit_s is not None and not time_limit_s > 0:
@@ -93,7 +93,9 @@ def plan(
     else:
         pipelines.refuse(plan, given, pipelines.MEASURING, "is for measuring a pipeline, app.py:pipeline")
         files = list(dict.fromkeys(graph_files(graphs)))
-        options.check_outputs([report], files)
+        options.check_outputs([report], [*files, *(spec.partition(":")[0] for spec in specs)])
+        if not any(map(is_model, files)):
+            pipelines.refuse(plan, given, ["shapes"], "is for ONNX models")
         loaded = {str(file): _read(file, size_unit_bytes, shapes, system) for file in files}
     model: Any = transfers.lower()
     with progress_bar("Planning") as on_progress:

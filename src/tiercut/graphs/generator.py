@@ -66,13 +66,28 @@ def write_sets(
     """Write `train/n12-000.json`, `test/n12-000.json` and so on. Return how many."""
     if count is not None and count < 1:
         raise InputError(f"The count must be at least 1, not {count}.")
+    sizes = list(dict.fromkeys(sizes))
+    for tasks in sizes:
+        _check(tasks, family, seed, max_parents)
+        _refuse_to_mix(Path(folder), tasks, count)
     done, total = 0, len(sizes) * sum(count or usual for usual in PAPER_COUNTS.values())
     for split in PAPER_COUNTS:
         for tasks in sizes:
             for index, graph in enumerate(paper_set(split, tasks, family, count, seed, max_parents)):
-                graph.save(_made(Path(folder, split)) / f"n{tasks}-{index:03}.json")
+                graph.save(_made(Path(folder, split)) / _file_name(tasks, index))
                 on_progress(done := done + 1, total)
     return done
+
+
+def _file_name(tasks: int, index: int) -> str:
+    return f"n{tasks}-{index:03}.json"
+
+
+def _refuse_to_mix(folder: Path, tasks: int, count: int | None) -> None:
+    """What a larger set leaves behind would be planned along with the new one."""
+    for split, usual in PAPER_COUNTS.items():
+        if (left := folder / split / _file_name(tasks, count or usual)).exists():
+            raise InputError(f"{left} is of an earlier, larger set. Remove that set, or name another folder.")
 
 
 def _made(folder: Path) -> Path:

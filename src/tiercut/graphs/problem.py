@@ -1,6 +1,6 @@
 """What a planner is given, and the priced plan that it returns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, get_args
@@ -15,7 +15,7 @@ from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.order import positions_in
 from tiercut.graphs.price import loss, makespan_s, place_all
 from tiercut.graphs.steps import Step, steps_of
-from tiercut.graphs.structure import DEVICE, UNPINNED
+from tiercut.graphs.structure import DEVICE, EDGE, UNPINNED
 
 
 class Problem:
@@ -34,14 +34,17 @@ class Problem:
     def price(self, on_edge: Iterable[str]) -> "Plan":
         """The plan that runs these tasks on the edge. Pins win over the choice."""
         sides = np.zeros(len(self.order), np.int64)
-        sides[_indices(self.graph, on_edge)] = 1
+        sides[_indices(self.graph, on_edge)] = EDGE
         return self.price_sides(sides[self.costs.order])
 
     def price_sides(self, sides: ArrayLike) -> "Plan":
         """As `price`, from a 0 (device) or 1 (edge) for each position in the order."""
-        pin, chosen = self.costs.pin, np.asarray(sides, bool)
-        if chosen.shape != pin.shape:
-            raise InputError(f"A plan needs one side for each of the {len(pin)} tasks, not {chosen.shape}.")
+        pin, given = self.costs.pin, np.asarray(sides)
+        if given.shape != pin.shape:
+            raise InputError(f"A plan needs one side for each of the {len(pin)} tasks, not {given.shape}.")
+        chosen = given == EDGE
+        if np.count_nonzero(chosen) != np.count_nonzero(given):
+            raise InputError("Each side must be 0 (device) or 1 (edge).")
         pinned = np.where(pin == UNPINNED, chosen, pin)
         state, _ = place_all(self.costs, pinned)
         return Plan(self, pinned, makespan_s(state), float(state[ENERGY]), 1 - loss(self.costs, state))
@@ -94,11 +97,11 @@ def task_ids(graph: TaskGraph, indices: Ints) -> list[str]:
 
 
 def _indices(graph: TaskGraph, names: Iterable[str]) -> Ints:
-    if isinstance(names, str):
-        raise InputError(f"Give a list of task ids, such as [{names!r}].")
+    if isinstance(names, str | Mapping):
+        raise InputError(f"Give a list of task ids, such as {graph.structure.ids[:1]}.")
     index = graph.structure.index
     try:
-        return np.array([index[name] for name in names], np.int64)
+        return np.array([index[str(name)] for name in names], np.int64)
     except KeyError as unknown:
         raise InputError(f"The graph has no task {unknown}.") from None
 

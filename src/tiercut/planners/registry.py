@@ -53,6 +53,8 @@ def make_planner(spec: str | Planner) -> Planner:
     if isinstance(spec, str | os.PathLike) and str(spec).lower().endswith(".onnx"):
         return _saved(str(spec))
     planner = plugins.make(spec, PLANNERS, "planner") if isinstance(spec, str) else spec
+    if isinstance(planner, type):
+        raise InputError(f"{planner.__name__} is a class. Give an object of it: {planner.__name__}().")
     if not isinstance(planner, Planner):
         raise InputError(f"{spec} is not a planner: it needs a method plan(problem).")
     return planner
@@ -73,9 +75,19 @@ def plan(
     _load_kernels(name.partition(":")[0])
     started = time.perf_counter()
     found = chosen.plan(Problem(graph, transfers))
+    seconds = time.perf_counter() - started
+    _check_answer(found, name, transfers)
+    return dataclasses.replace(found, planner=name, seconds=seconds)
+
+
+def _check_answer(found: object, name: str, transfers: Transfers) -> None:
     if not isinstance(found, Plan):
         raise InputError(f"{name} gave a {type(found).__name__}. A planner returns problem.price(on_edge).")
-    return dataclasses.replace(found, planner=name, seconds=time.perf_counter() - started)
+    if found.problem.transfers != transfers:
+        raise InputError(
+            f"{name} priced its plan with {found.problem.transfers} transfers, not {transfers}. "
+            "Give problem.transfers to any Problem that it makes."
+        )
 
 
 def _name_of(planner: Planner) -> str:
