@@ -45,6 +45,13 @@ def test_the_commands_in_the_messages_lead_to_a_clean_file(cli):
 def test_an_input_is_never_replaced(cli):
     assert cli("trace", "a.txt", "-o", "./a.txt").status == 2
     assert Path("a.txt").read_text().startswith("0 10")
+    assert cli("trace", "a.txt", "-o", "both", "--report", "both").status == 2
+
+
+def test_a_file_hidden_by_a_built_in_name_is_pointed_out(cli):
+    Path("wifi").write_text("5\n")
+    assert "./wifi" in cli("trace", "wifi").err
+    assert json.loads(cli("trace", "./wifi", "--json").out)["mean_mbps"] == 5
 
 
 def test_a_file_option_without_a_file_is_refused(cli):

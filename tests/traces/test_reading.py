@@ -37,8 +37,15 @@ def read(tmp_path):
         ("A 1 Gbps link, 20 ms away\n0 8\n1 0\n3 4\n4 2\n", {}),
         ("0 1 8\n1 1 0\n3 1 4\n4 1 2\n", {"column": 3}),
         ("t,mbps\n0,8\n1,0\n2,-1\nx,7\n3,4\n4,2\n5,\n", {"skip_bad_rows": True}),
+        ("duration_s,mbps\n1,8\n2,0\n1,4\n1,2\n", {}),
+        ("kbps;Duration (ms)\n8000;1000\n0;2000\n4000;1000\n2000;1000\n", {}),
+        ("TIMEMS,MBPS\n0,8\n1000,0\n3000,4\n4000,2\n", {}),
+        ("time,mbps\n59:58.5,8\n59:59.5,0\n00:01.5,4\n00:02.5,2\n", {}),
+        ("time,mbps\n20240131235958,8\n20240131235959,0\n20240201000001,4\n20240201000002,2\n", {}),
+        ("Tag;Uhr;Mbps\n1.3.2024;23:59:58;8\n;23:59:59;0\n2.3.2024;00:00:01;4\n;00:00:02;2\n", {}),
+        ("".join(f"2024-03-01 10:00:0{t} {r}\n" for t, r in ["08", "10", "34", "42"]), {}),
     ],
-    ids=range(12),
+    ids=range(19),
 )
 def test_one_trace_in_many_forms(read, text, options):
     trace = read(text, **options)
@@ -51,6 +58,16 @@ def test_rows_without_times_last_a_second_or_the_period(read):
     assert read("7").duration_s == 1
     assert read("t,mbps\n9,1\n2,3\n", period_s=0.25).times_s.tolist() == [0, 0.25, 0.5]
     assert read("response_time,mbps,loss\n9,1,0\n2,3,0\n").times_s.tolist() == [0, 1, 2]
+
+
+def test_a_column_that_only_looks_like_times_is_not_taken_for_them(read):
+    assert read("rtt_ms,mbps\n10,5\n20,6\n").times_s.tolist() == [0, 1, 2]
+    assert read("5,\n3,\n9,\n").mbps.tolist() == [5, 3, 9]
+
+
+def test_the_day_counts_when_it_has_a_column_of_its_own(read):
+    trace = read("Date,Time,Mbps\n2024-01-01,10:00,5\n2024-01-02,11:00,6\n")
+    assert trace.times_s[1] == 25 * 3600
 
 
 def test_rows_of_one_time_share_its_span(read):
@@ -81,8 +98,14 @@ def test_rows_of_one_time_share_its_span(read):
         ('{"a":' * 100_000, "iperf3"),
         ("\n".join(map(str, [*range(2000), 5, 2001])), "line 2001: time runs backwards.*Mahimahi"),
         ("\n".join(str(10**12 + ms) for ms in range(50)), "Mahimahi.*must last"),
+        ("0,\n1,\n2,\n", "column 2 holds no rates.*--column 1"),
+        ("time,up_mbps,down_mbps\n0,,4\n1,N/A,5\n", "could be in 'up_mbps', 'down_mbps'"),
+        ("time,mbps,signal\n0,,4\n1,,5\n", "line 2: the rate is missing"),
+        ("mbps,mbps\n1,2\n", "--column 1"),
+        ("time,mbps\n00:58,5\n00:59,6\n", "hours and minutes, or minutes and seconds.*--period-s"),
+        ("duration_s,mbps\n1,5\n0,6\n", "line 3: '0' is not a time"),
     ],
-    ids=range(21),
+    ids=range(27),
 )
 def test_an_unclear_file_gets_its_cause_and_remedy(read, text, message):
     with pytest.raises(InputError, match=re.compile(rf"t\.csv.*{message}", re.DOTALL)):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from tiercut.cli.options import check_outputs
 from tiercut.cli.output import say, show_json, show_table
 from tiercut.errors import InputError
 
@@ -30,13 +31,10 @@ def trace(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Summarise, plot and convert network traces. Several are joined in the order given."""
-    from tiercut.files.disk import check_writable
     from tiercut.traces import Trace, read_link, summarize_trace
     from tiercut.traces.summary import HEADINGS
 
-    for path in filter(None, (output, report)):
-        check_writable(path)
-        _refuse_to_replace(path, files)
+    check_outputs([output, report], files)
     options = {"column": column, "unit": unit, "period_s": period_s, "skip_bad_rows": skip_bad_rows or None}
     given = {name: value for name, value in options.items() if value is not None}
     parts = [read_link(file, **given) for file in files]
@@ -56,11 +54,6 @@ def trace(
 
         write_trace_report(parts, report)
         say(f"Saved the report as {report}")
-
-
-def _refuse_to_replace(path: Path, files: list[str]) -> None:
-    if path.resolve() in {Path(file).resolve() for file in files}:
-        raise InputError(f"{path} is one of the inputs, and would be lost. Name another file.")
 
 
 def _show_as_json(summaries: list["TraceSummary"]) -> None:

@@ -5,6 +5,7 @@ import itertools
 import re
 from typing import NamedTuple
 
+from tiercut.files.dates import looks_like_date
 from tiercut.files.numerals import decimal_mark, is_missing, is_number
 
 SAMPLE_LINES = 300
@@ -12,7 +13,6 @@ SAMPLE_CHARACTERS = 2_000_000
 SPACES, NO_SEPARATOR = " ", "\x1f"
 
 _FILLER = re.compile(r'[\s,;|"]*|sep=.')  # an empty row, or Excel's hint
-_DATE = re.compile(r"(?:[A-Za-z]{3,9},? ){0,2}\d(.*\d)?(:\d\d|[-/.]\d+[-/.]\d)")
 _DECIMAL_COMMA = re.compile(r"\s*(-?\d+)(,\d+)?\s*")
 _SPACED_CELL = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^)\]]*[)\]])?)')  # "Rate (Mbps)" is one cell
 Row = list[str]
@@ -45,10 +45,6 @@ def dialect_of(text: str) -> Dialect:
     title = " ".join(line for number, line in lines.items() if number < first_line and number != header_line)
     decimal = decimal_mark(cell for row in body for cell in row)
     return Dialect(separator, decimal, max(map(len, [header, *body])), title, header, first_line)
-
-
-def looks_like_date(cell: str) -> bool:
-    return bool(_DATE.match(cell[:50]))
 
 
 def _cells(line: str, separator: str) -> Row:

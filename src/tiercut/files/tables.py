@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tiercut.errors import InputError
-from tiercut.files.dates import readings_of_dates
+from tiercut.files.dates import is_clock, is_date_in_digits, is_day, seconds_of_dates
 from tiercut.files.dialects import SPACES, Dialect, dialect_of
 from tiercut.files.disk import PathLike, read_text
 from tiercut.files.numerals import decimal_mark, is_missing, is_number, to_number
@@ -58,10 +58,20 @@ class Table:
     def is_empty(self, column: int) -> bool:
         return bool(self._frame[column].isna().all())
 
+    def is_blank(self, column: int) -> bool:
+        """Whether it has only empty cells and stand-ins such as N/A."""
+        return not self._sample(column)
+
     def holds_numbers(self, column: int) -> bool:
-        cells = map(str, self._frame[column].dropna().head(SAMPLE_ROWS))
-        votes = [is_number(cell) for cell in cells if not is_missing(cell)]
+        votes = list(map(is_number, self._sample(column)))
         return 2 * sum(votes) >= len(votes) > 0
+
+    def example(self, column: int) -> str:
+        return next(iter(self._sample(column)), "")
+
+    def _sample(self, column: int) -> list[str]:
+        cells = map(str, self._frame[column].dropna().head(SAMPLE_ROWS))
+        return [cell.strip() for cell in cells if not is_missing(cell)]
 
     def numbers(self, column: int) -> NDArray[np.float64]:
         """NaN where a cell is empty or not a number."""
@@ -77,15 +87,22 @@ class Table:
 
     def seconds(self, column: int) -> NDArray[np.float64]:
         """Numbers as they are; dates and clock times as seconds since the earliest. NaN where unreadable."""
-        if self.holds_numbers(column) or self.is_empty(column):
+        is_plain = self.holds_numbers(column) and not is_date_in_digits(self.example(column))
+        if is_plain or self.is_empty(column):
             return self.numbers(column)
-        reading, *others = readings_of_dates(self._frame[column].astype(str))
-        if others:
-            raise InputError(
-                f"{self.place(0)}: in dates such as {self.cell(0, column)!r} either the day or the month "
-                "could come first, and it changes the result. Write them as 2024-12-31 23:59:59."
-            )
-        return reading
+        try:
+            return seconds_of_dates(self._dates(column))
+        except InputError as error:
+            raise InputError(f"{self.place(0)}: {error}") from None
+
+    def _dates(self, column: int) -> "pd.Series[str]":
+        """A column of days and a column of clock times belong together."""
+        examples = list(map(self.example, range(len(self.columns))))
+        days, clocks = ([k for k, cell in enumerate(examples) if test(cell)] for test in (is_day, is_clock))
+        if not (days and clocks and column in days + clocks):
+            return self._frame[column].astype(str)
+        day, clock = (self._frame[min(each, key=lambda k: abs(k - column))] for each in (days, clocks))
+        return day.ffill().astype(str) + " " + clock.astype(str)  # a day may be written only once
 
     def _spelt_numbers(self, cells: "pd.Series[str]") -> NDArray[np.float64]:
         mark = self.dialect.decimal or self._mark_of(cells)
@@ -114,7 +131,7 @@ def read_table(path: PathLike) -> Table:
 def parse_table(text: str, source: PathLike) -> Table:
     if "\0" in text:
         raise InputError(f"{source} is not UTF-8 text: it holds zero bytes. Save it as CSV in UTF-8.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
     try:
         dialect = dialect_of(text)
     except csv.Error as error:

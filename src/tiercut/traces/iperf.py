@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from tiercut.errors import InputError
 from tiercut.files.stored import describe
-from tiercut.traces.options import Source
+from tiercut.traces.source import Source
 from tiercut.traces.steps import BITS_PER_MEGABIT
 from tiercut.traces.trace import Trace
 

@@ -3,8 +3,10 @@
 A file is read by `read_trace`, with `file_options`.
 """
 
+import logging
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from tiercut.errors import InputError
@@ -25,6 +27,8 @@ def read_link(spec: Trace | PathLike | float, **file_options: Any) -> Trace:
     if isinstance(spec, int | float):
         return Trace.constant(spec)
     if isinstance(spec, str) and spec.lower() in BUILT_IN:
+        if Path(spec).is_file():
+            logging.getLogger("tiercut").warning("%s is the built-in trace. The file is ./%s.", spec, spec)
         return synthetic_trace(spec.lower())
     if not isinstance(spec, str | os.PathLike):
         raise InputError(

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiercut.errors import InputError
 from tiercut.files.tables import Table
-from tiercut.traces.options import Source
+from tiercut.traces.source import Source
 from tiercut.traces.steps import BITS_PER_MEGABIT, Floats
 from tiercut.traces.trace import Trace
 from tiercut.traces.units import mbps_per_unit_in

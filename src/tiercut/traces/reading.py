@@ -6,8 +6,8 @@ from tiercut.files.disk import PathLike, read_text
 from tiercut.files.tables import MAX_MB, parse_table
 from tiercut.traces.iperf import trace_of_iperf
 from tiercut.traces.mahimahi import is_mahimahi, trace_of_packets
-from tiercut.traces.options import Source
 from tiercut.traces.rows import trace_of_table
+from tiercut.traces.source import Source
 from tiercut.traces.trace import Trace
 
 

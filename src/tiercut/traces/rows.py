@@ -1,49 +1,75 @@
 """A trace from a table's rows of rates, with or without times."""
 
 import logging
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tiercut.errors import InputError
 from tiercut.files.tables import Table
-from tiercut.traces import columns
-from tiercut.traces.options import Source
+from tiercut.traces.columns import mbps_per_cell, rate_column
+from tiercut.traces.source import Source
 from tiercut.traces.steps import Floats
+from tiercut.traces.times import length_column, lengths_s, time_column, times_s
 from tiercut.traces.trace import MAX_MBPS, Trace, last_step_s
+
+Mask = NDArray[np.bool_]
+
+
+class Rates(NamedTuple):
+    column: int
+    mbps: Floats
 
 
 def trace_of_table(table: Table, source: Source) -> Trace:
-    rates = columns.rate_column(table, source)
-    mbps = table.numbers(rates) * columns.mbps_per_cell(table, rates, source)
-    good = (mbps >= 0) & (mbps <= MAX_MBPS)
-    times = columns.time_column(table, rates) if source.period_s is None else None
-    if times is None:
-        _say_if_times_are_assumed(table, source)
-        source.check_rows(table, good, lambda row: _wrong_with_rate(table.cell(row, rates), mbps[row]))
-        return Trace.from_samples(mbps[good], source.period_s or 1.0, source.name)
-    starts_s = _read_times(table, source, times, rates)
+    column = rate_column(table, source)
+    rates = Rates(column, table.numbers(column) * mbps_per_cell(table, column, source))
+    if source.period_s is None:
+        if (times := time_column(table, column)) is not None:
+            return _from_starts(table, source, rates, times)
+        if (lengths := length_column(table)) is not None:
+            return _from_lengths(table, source, rates, lengths)
+        if len(table.columns) > 1:
+            logging.getLogger("tiercut").info(
+                "%s has no time column, so each row lasts a second.", source.path
+            )
+    return Trace.from_samples(
+        rates.mbps[_good_rows(table, source, rates)], source.period_s or 1.0, source.name
+    )
 
-    def cause(row: int) -> str:
-        if np.isfinite(starts_s[row]):
-            return _wrong_with_rate(table.cell(row, rates), mbps[row])
-        return f"{table.cell(row, times)[:40]!r} is not a time"
 
-    good &= np.isfinite(starts_s)
-    source.check_rows(table, good, cause)
+def _from_starts(table: Table, source: Source, rates: Rates, times: int) -> Trace:
+    starts_s = _read_times(table, source, times, rates.column)
+    good = _good_rows(table, source, rates, (times, np.isfinite(starts_s)))
     kept_s = starts_s[good]
     if problem := _disorder(table, times, kept_s, good):
-        raise _without_times(source, problem, rates)
-    return Trace(_step_edges(kept_s), mbps[good], source.name)
+        raise _without_times(source, problem, rates.column)
+    return Trace(_step_edges(kept_s), rates.mbps[good], source.name)
 
 
-def _say_if_times_are_assumed(table: Table, source: Source) -> None:
-    if source.period_s is None and len(table.columns) > 1:
-        logging.getLogger("tiercut").info("%s has no time column, so each row lasts a second.", source.path)
+def _from_lengths(table: Table, source: Source, rates: Rates, lengths: int) -> Trace:
+    steps_s = lengths_s(table, lengths)
+    good = _good_rows(table, source, rates, (lengths, np.isfinite(steps_s) & (steps_s > 0)))
+    return Trace(np.append(0, steps_s[good].cumsum()), rates.mbps[good], source.name)
+
+
+def _good_rows(table: Table, source: Source, rates: Rates, timed: tuple[int, Mask] | None = None) -> Mask:
+    """`timed` is the column of times, and the rows in which it can be used."""
+
+    def cause(row: int) -> str:
+        if timed and not timed[1][row]:
+            return f"{table.cell(row, timed[0])[:40]!r} is not a time"
+        return _wrong_with_rate(table.cell(row, rates.column), rates.mbps[row])
+
+    good = (rates.mbps >= 0) & (rates.mbps <= MAX_MBPS) & (timed[1] if timed else True)
+    source.check_rows(table, good, cause)
+    return good
 
 
 def _read_times(table: Table, source: Source, times: int, rates: int) -> Floats:
     try:
-        starts_s = columns.times_s(table, times)
+        starts_s = times_s(table, times)
     except InputError as error:
         raise _without_times(source, str(error), rates) from None
     if not np.isfinite(starts_s).any():
@@ -64,7 +90,7 @@ def _wrong_with_rate(cell: str, mbps: float) -> str:
     return f"the rate {cell} is over {MAX_MBPS:,.0f} Mbit/s, so its --unit may be another"
 
 
-def _disorder(table: Table, times: int, kept_s: Floats, good: np.ndarray) -> str | None:
+def _disorder(table: Table, times: int, kept_s: Floats, good: Mask) -> str | None:
     backwards = np.flatnonzero(kept_s[1:] < kept_s[:-1])
     if not len(backwards):
         stands_still = len(kept_s) > 1 and kept_s[0] == kept_s[-1]

@@ -9,6 +9,7 @@ _PREFIX_BITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "ki": 2**10, "mi": 2**20, "
 _UNIT = r"(?P<prefix>[kmg]i?|kilo|mega|giga|)(?P<amount>bits?|bytes?|b)(?P<per>p|/|[ _]per[ _]|_)s(ec(ond)?)?"
 _WHOLE = re.compile(_UNIT, re.IGNORECASE)
 _IN_NAME = re.compile(rf"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[KMG]))){_UNIT}(?![a-z])", re.IGNORECASE)
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?i:(?:(?<=time)|(?<=stamp))(?=[mun]s\b))")
 _TIME_UNITS = {
     1e-9: re.compile(r"ns|nanos(ec(ond)?s?)?"),
     1e-6: re.compile(r"[u\u00b5\u03bc]s(ecs?)?|micros(ec(ond)?s?)?"),
@@ -54,4 +55,4 @@ def seconds_per_unit_in(name: str) -> float | None:
 
 
 def words_of(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return re.findall(r"[^\W_]+", _WORD_BREAK.sub(" ", name).lower())

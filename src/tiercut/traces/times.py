@@ -1,0 +1,77 @@
+"""Which of a table's columns says when its rows begin, or how long they last, and in which unit."""
+
+import logging
+
+import numpy as np
+
+from tiercut.errors import InputError
+from tiercut.files.dates import DAY_S, looks_like_date
+from tiercut.files.tables import Table
+from tiercut.traces.columns import filled_columns, rises, title_without_amounts
+from tiercut.traces.headings import names_delay, names_length, names_rate, names_time
+from tiercut.traces.steps import Floats
+from tiercut.traces.units import seconds_per_unit_in, words_of
+
+SPREADSHEET_DAYS = (36_526, 54_789)  # the years 2000 to 2050
+
+
+def time_column(table: Table, rates: int) -> int | None:
+    """The column named as one; else the first, if it holds dates or is the rates' only neighbour."""
+    others = [column for column in filled_columns(table) if column != rates]
+    if named := [column for column in others if names_time(table.columns[column])]:
+        # Of a date and a time in two columns, the time is the one that moves.
+        return min(named, key=lambda column: words_of(table.columns[column]) == ["date"])
+    if not others or others[0] > rates:
+        return None
+    first = others[0]
+    if not table.holds_numbers(first):
+        return first if looks_like_date(table.cell(0, first)) else None
+    if not table.dialect.header:
+        return first
+    return first if len(others) == 1 and _passes_for_times(table, first) else None
+
+
+def _passes_for_times(table: Table, column: int) -> bool:
+    name = table.columns[column]
+    if names_rate(name) or names_delay(name) or names_length(name) or not rises(table.numbers(column)):
+        return False
+    logging.getLogger("tiercut").info("%s: the rising column %r is read as the time.", table.source, name)
+    return True
+
+
+def length_column(table: Table) -> int | None:
+    """The column that says how long each row lasts, as `duration_s` does."""
+    return next((column for column in filled_columns(table) if names_length(table.columns[column])), None)
+
+
+def lengths_s(table: Table, column: int) -> Floats:
+    return table.numbers(column) * (seconds_per_unit_in(table.columns[column]) or 1)
+
+
+def times_s(table: Table, column: int) -> Floats:
+    times = table.seconds(column)
+    known = times[np.isfinite(times)]
+    if len(known) < 2 or not table.holds_numbers(column):
+        return times
+    if not table.columns[column] and (seconds_per_unit_in(title_without_amounts(table)) or 1) < 1:
+        raise InputError(
+            f"{table.source}: its title may give the times' unit. Add a header such as time_ms,mbps."
+        )
+    unit_s = seconds_per_unit_in(table.columns[column]) or _unit_by_size_s(known, table)
+    times -= known[0]
+    times *= unit_s
+    return times.round(2) if unit_s == DAY_S else times  # a day number has few digits left for seconds
+
+
+def _unit_by_size_s(times: Floats, table: Table) -> float:
+    """Unix times and a spreadsheet's day numbers show their unit by their size. Other numbers are seconds."""
+    if SPREADSHEET_DAYS[0] < times[0] < SPREADSHEET_DAYS[1]:
+        step = (times[-1] - times[0]) / (len(times) - 1)
+        if 0 < step < 1e-3:
+            return DAY_S
+        if 0 < step < 0.05:
+            raise InputError(
+                f"{table.source}: times such as {times[0]} could be seconds or a spreadsheet's days. "
+                "Name the column time_s or time_days."
+            )
+    return next((unit_s for unit_s in (1e-3, 1e-6, 1e-9) if 5e8 < times[0] * unit_s < 5e9), 1.0)
