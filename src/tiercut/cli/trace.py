@@ -10,7 +10,7 @@ from tiercut.cli.output import say, show_json, show_table
 from tiercut.errors import InputError
 
 if TYPE_CHECKING:
-    from tiercut.traces import TraceSummary
+    from tiercut.traces import Trace, TraceSummary
 
 
 def trace(
@@ -31,15 +31,11 @@ def trace(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Summarise, plot and convert network traces. Several are joined in the order given."""
-    from tiercut.traces import Trace, read_link, summarize_trace
+    from tiercut.traces import Trace, summarize_trace
     from tiercut.traces.summary import HEADINGS
 
     check_outputs([output, report], files)
-    options = {"column": column, "unit": unit, "period_s": period_s, "skip_bad_rows": skip_bad_rows or None}
-    given = {name: value for name, value in options.items() if value is not None}
-    parts = [read_link(file, **given) for file in files]
-    if given and not any(Path(file).exists() for file in files):
-        raise InputError(f"--{min(given).replace('_', '-')} applies only to files, and none is named.")
+    parts = _read(files, column=column, unit=unit, period_s=period_s, skip_bad_rows=skip_bad_rows or None)
     traces = parts if len(parts) == 1 else [*parts, Trace.joined(parts)]
     summaries = [summarize_trace(trace) for trace in traces]
     if as_json:
@@ -50,10 +46,24 @@ def trace(
         traces[-1].save(output)
         say(f"Saved the trace as {output}")
     if report:
-        from tiercut.report.traces import write_trace_report
+        _save_report(report, parts)
 
-        write_trace_report(parts, report)
-        say(f"Saved the report as {report}")
+
+def _read(files: list[str], **options: object) -> list["Trace"]:
+    from tiercut.traces import read_link
+
+    given = {name: value for name, value in options.items() if value is not None}
+    parts = [read_link(file, **given) for file in files]
+    if given and not any(Path(file).exists() for file in files):
+        raise InputError(f"--{min(given).replace('_', '-')} applies only to files, and none is named.")
+    return parts
+
+
+def _save_report(path: Path, parts: list["Trace"]) -> None:
+    from tiercut.report.traces import write_trace_report
+
+    write_trace_report(parts, path)
+    say(f"Saved the report as {path}")
 
 
 def _show_as_json(summaries: list["TraceSummary"]) -> None:

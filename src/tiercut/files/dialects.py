@@ -66,14 +66,18 @@ def _separator(lines: list[str]) -> str:
     later = later[len(later) // 2 :]
     if _is_one_column_of_decimal_commas(lines, later):
         return NO_SEPARATOR
-    only_numbers = _mostly(
-        [len(line.split()) > 1 and all(map(_is_bare_number, line.split())) for line in later]
-    )
-    for separator in (";", "\t", "|", *([SPACES] if only_numbers else []), ",", SPACES):
+    for separator in _candidates(later):
         rows = [_cells(line, separator) for line in later]
         if _mostly([len(row) > 1 and any(map(is_number, row)) for row in rows]):
             return separator
     return NO_SEPARATOR
+
+
+def _candidates(lines: list[str]) -> list[str]:
+    """Between bare numbers such as `0,5 60,2`, spaces outrank commas."""
+    spaced = [line.split() for line in lines]
+    only_numbers = _mostly([len(cells) > 1 and all(map(_is_bare_number, cells)) for cells in spaced])
+    return [";", "\t", "|", *([SPACES, ","] if only_numbers else [",", SPACES])]
 
 
 def _is_bare_number(cell: str) -> bool:
