@@ -1,7 +1,9 @@
+import os
+
 import pytest
 
 from tiercut import InputError, Profile, load_profile
-from tiercut.files.disk import read_text, replacing
+from tiercut.files.disk import read_text, replacing, write_text
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -45,3 +47,10 @@ def test_a_stored_file_that_cannot_be_read_says_why(tmp_path, text, words):
     (tmp_path / "profile.json").write_text(text)
     with pytest.raises(InputError, match=words):
         Profile.load(tmp_path / "profile.json")
+
+
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="a device or a pipe"):
+        write_text(tmp_path / "pipe", "text")
+    assert (tmp_path / "pipe").is_fifo()

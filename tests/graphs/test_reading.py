@@ -197,3 +197,11 @@ def test_a_models_branches_are_parallel_tasks(tmp_path):
 def test_names_the_file_and_the_cause(read, text, message):
     with pytest.raises(InputError, match=rf"graph\.txt.*{message}"):
         read(text)
+
+
+def test_a_subgraph_that_is_opened_again_keeps_its_members_and_defaults(tmp_path):
+    text = "digraph s { a [size=1]; subgraph s { node [size=5]; b } a -> subgraph s { c } }"
+    (tmp_path / "g.dot").write_text(text)
+    graph = read_graph(tmp_path / "g.dot")
+    assert {task.id: task.work for task in graph.tasks} == {"a": 1, "b": 5, "c": 5}
+    assert [(edge.parent, edge.child) for edge in graph.edges] == [("a", "b"), ("a", "c")]

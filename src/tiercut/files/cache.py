@@ -5,8 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+from tiercut.files.disk import make_folder
+
 
 def cache_dir() -> Path:
-    folder = Path(os.environ.get("TIERCUT_CACHE_DIR") or platformdirs.user_cache_dir("tiercut"))
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    return make_folder(os.environ.get("TIERCUT_CACHE_DIR") or platformdirs.user_cache_dir("tiercut"))

@@ -36,8 +36,7 @@ def read_text(path: PathLike, max_mb: float) -> str:
 def check_writable(path: PathLike) -> None:
     """Fail before long work whose result could not be saved."""
     folder = Path(path).parent
-    if Path(path).is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
+    _check_replaceable(path)
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {path}: the folder {folder} is missing or read-only.")
 
@@ -45,6 +44,7 @@ def check_writable(path: PathLike) -> None:
 @contextmanager
 def replacing(path: PathLike, permissions: int = 0o666) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once the block has ended without an error."""
+    _check_replaceable(path)
     target = Path(path).resolve()
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}")
     try:
@@ -62,3 +62,17 @@ def replacing(path: PathLike, permissions: int = 0o666) -> Iterator[BinaryIO]:
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def make_folder(path: PathLike) -> Path:
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from None
+    return Path(path)
+
+
+def _check_replaceable(path: PathLike) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 - these never raise
+        kind = "a folder" if Path(path).is_dir() else "a device or a pipe"
+        raise InputError(f"Cannot write {path}: it is {kind}. Name a file.")

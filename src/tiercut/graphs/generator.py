@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from tiercut.errors import InputError
-from tiercut.files.disk import PathLike
+from tiercut.files.disk import PathLike, make_folder
 from tiercut.graphs.graph import MAX_TASKS, TaskGraph
 
 Family = Literal["independent", "proportional"]
@@ -74,7 +74,7 @@ def write_sets(
     for split in PAPER_COUNTS:
         for tasks in sizes:
             for index, graph in enumerate(paper_set(split, tasks, family, count, seed, max_parents)):
-                graph.save(_made(Path(folder, split)) / _file_name(tasks, index))
+                graph.save(make_folder(Path(folder, split)) / _file_name(tasks, index))
                 on_progress(done := done + 1, total)
     return done
 
@@ -88,14 +88,6 @@ def _refuse_to_mix(folder: Path, tasks: int, count: int | None) -> None:
     for split, usual in PAPER_COUNTS.items():
         if (left := folder / split / _file_name(tasks, count or usual)).exists():
             raise InputError(f"{left} is of an earlier, larger set. Remove that set, or name another folder.")
-
-
-def _made(folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
-    return folder
 
 
 def _check(tasks: int, family: str, seed: int | Sequence[int], max_parents: int | None) -> None:

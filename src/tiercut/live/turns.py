@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tiercut.errors import InputError
+from tiercut.files.disk import make_folder
 from tiercut.live.feeds import save_outputs
 from tiercut.live.running import check_pace
 
@@ -48,7 +49,4 @@ class Turns(NamedTuple):
 def _make_output_folder(folder: Path) -> None:
     if any(folder.glob("frame-*.npz")):
         raise InputError(f"{folder} holds the outputs of an earlier run. Name another folder, or empty it.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    make_folder(folder)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 from onnx import ValueInfoProto, helper
 
 from tiercut.errors import InputError
-from tiercut.files.disk import PathLike, replacing
+from tiercut.files.disk import PathLike, make_folder, replacing
 from tiercut.files.stored import Part, Stored
 from tiercut.model.cuts import Cut
 from tiercut.model.division import Division
@@ -81,12 +81,8 @@ def export_blocks(
 
 def empty_folder(folder: PathLike) -> Path:
     """Files of another export must be neither lost nor mixed with these."""
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        if any(Path(folder).iterdir()):
-            raise InputError(f"The folder {folder} is not empty. Name a new or empty one.")
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    if any(make_folder(folder).iterdir()):
+        raise InputError(f"The folder {folder} is not empty. Name a new or empty one.")
     return Path(folder)
 
 

@@ -22,9 +22,7 @@ class Packing(Part):
     """What it costs to send one cut in one encoding."""
 
     bytes: NonNegativeFloat
-    spread: NonNegativeFloat = (
-        0.0  # of the bytes from input to input: their standard deviation over their mean
-    )
+    spread: NonNegativeFloat = 0.0  # of the bytes between inputs: standard deviation over mean
     error: NonNegativeFloat = 0.0  # in the model's outputs, by the profile's measure
     pack_ms: PerTier = PerTier()
     unpack_ms: PerTier = PerTier()

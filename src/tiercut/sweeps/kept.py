@@ -11,9 +11,8 @@ import joblib
 import numpy as np
 
 import tiercut
-from tiercut.errors import InputError
 from tiercut.files.archives import load_archive, save_archive
-from tiercut.files.disk import PathLike
+from tiercut.files.disk import PathLike, make_folder
 
 MAX_MB = 1000
 
@@ -26,10 +25,7 @@ class Kept:
     def __init__(self, folder: PathLike, function: Callable[..., Result]) -> None:
         self.folder = Path(folder)
         self.salt = _code_digest(), function.__module__, function.__qualname__
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot keep finished runs in {folder}: {error.strerror}.") from None
+        make_folder(self.folder)
 
     def path_of(self, job: object) -> Path:
         return self.folder / f"{joblib.hash((self.salt, job))}.npz"

@@ -28,8 +28,9 @@ class Drawing:
         self.nodes: dict[str, Attributes] = {}
         self.edges: list[Arrow] = []
         self._declared: dict[str, None] = {}  # in file order
+        self._subgraphs: dict[str, tuple[dict[str, Attributes], list[str]]] = {}  # which may be opened again
         graph = _parse(text)
-        self._take(graph, {"node": {}, "edge": {}, "graph": {}})
+        self._take(graph | {"name": ""}, {"node": {}, "edge": {}, "graph": {}})
         self.nodes = {name: self.nodes[name] for name in self._declared | self.nodes}
         if graph["strict"]:
             self.edges = _merged(self.edges)
@@ -40,7 +41,8 @@ class Drawing:
 
     def _take(self, graph: Statement, defaults: dict[str, Attributes]) -> list[str]:
         """Add a graph's or a subgraph's statements, and return the nodes that they name."""
-        defaults, names = dict(defaults), []
+        own, names = self._subgraphs.setdefault(name, ({}, [])) if (name := graph.get("name")) else ({}, [])
+        defaults = {kind: inherited | own.get(kind, {}) for kind, inherited in defaults.items()}
         for statement in _statements(graph):
             attributes = _attributes(statement)
             if statement["type"] == "edge":
@@ -48,7 +50,7 @@ class Drawing:
             elif statement["type"] != "node":
                 names += self._take(statement, defaults)
             elif (kind := statement["name"].lower()) in defaults:
-                defaults[kind] = defaults[kind] | attributes
+                defaults[kind], own[kind] = defaults[kind] | attributes, own.get(kind, {}) | attributes
             else:
                 names.append(self._take_node(statement["name"], defaults, attributes))
                 self._declared[names[-1]] = None

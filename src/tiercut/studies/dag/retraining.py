@@ -6,7 +6,7 @@ from pathlib import Path
 
 import joblib
 
-from tiercut.errors import InputError
+from tiercut.files.disk import make_folder
 from tiercut.graphs.generator import PAPER_COUNTS
 from tiercut.planners.neural.planner import NeuralPlanner
 from tiercut.studies.dag.cases import SWEEPS, TABLES, Case
@@ -20,10 +20,7 @@ def retrained(
     """Each planner, with its name and its cases. Planners and checkpoints in `folder` are taken up."""
     require_torch()
     recipe, count = make_recipe(spec), test_graphs * PAPER_COUNTS["train"] // PAPER_COUNTS["test"]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot keep planners in {folder}: {error.strerror}.") from None
+    make_folder(folder)
     for name, cases in _trainings():
         path = folder / f"planner-{joblib.hash((cases, recipe.model_dump(), count, seed))}.onnx"
         if not path.exists():
