@@ -1,4 +1,4 @@
-"""A policy watches its frame: from when the device has done its own part, for as long as the transfer goes on."""
+"""A policy watches its frame, from when the device has done its own part until the transfer ends."""
 
 import math
 
