@@ -1,4 +1,4 @@
-"""ResNet-18 with a tolerance: calibrated on half of the photos, and judged live on views of the other half."""
+"""ResNet-18 with a tolerance: calibrated on half of the photos, and judged live on the other half."""
 
 import numpy as np
 from PIL import Image

@@ -61,7 +61,7 @@ def sent_bits(world: World, link: Link, frame: int, transfer: Transfer, until_ms
 
 @compilable
 def reading_mbps(world: World, link: Link, frame: int, transfer: Transfer, at_ms: float) -> float:
-    """What a transfer's acknowledgements say by `at_ms`: NaN at first, then roughly, and in the end exactly."""
+    """What a transfer's acknowledgements say by `at_ms`: NaN at first, then roughly, at last exactly."""
     seen_ms = part_ms(transfer.start_ms, transfer.takes_ms, at_ms - link.rtt_ms)
     finished = seen_ms == transfer.takes_ms
     if seen_ms == 0 or (not finished and seen_ms < PROBE_SEND_MS - 1e-6):
