@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from tiercut.wire import Encoding, decode, encode
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 11
 ROUNDS_S = 1.0
+IDLE_S = 0.01
 
 Turn = Callable[[], AbstractContextManager[object]]
 
@@ -44,7 +46,11 @@ def time_tier(
     rounds = [_step_through(blocks, start, tensors, encodings, slowdown) for _ in _rounds(turn, ROUNDS_S / 4)]
     shares, pack_ms, unpack_ms = (np.median(part, axis=0) for part in zip(*rounds, strict=True))
     # Chained blocks give the shares. The total is that of a run as a frame makes it.
-    run_ms = np.array([_run_ms(blocks, start, tensors, slowdown) for _ in _rounds(turn, ROUNDS_S)])
+    runs = np.array([_as_a_frame(blocks, start, tensors, slowdown) for _ in _rounds(turn, ROUNDS_S)])
+    run_ms, (cold_pack_ms, cold_unpack_ms) = runs[:, 0], np.median(runs[:, 1:], axis=0)
+    for handling_ms, cold_ms in ((pack_ms, cold_pack_ms), (unpack_ms, cold_unpack_ms)):
+        extra_ms = max(cold_ms - handling_ms[start, Encoding.LOSSLESS], 0.0)
+        handling_ms += np.minimum(handling_ms, extra_ms)  # a small tensor has less to fetch
     typical_ms = np.median(run_ms)
     jitter = 1.4826 * np.median(np.abs(np.log(run_ms / typical_ms)))  # a sigma that one outlier cannot move
     return Times(shares * (typical_ms / max(shares.sum(), 1e-9)), pack_ms, unpack_ms, np.array(jitter))
@@ -59,20 +65,26 @@ def _rounds(turn: Turn, budget_s: float) -> Iterator[None]:
             yield
 
 
-def _run_ms(blocks: Blocks, start: int, tensors: dict[str, Any], slowdown: float) -> float:
+def _as_a_frame(blocks: Blocks, start: int, tensors: dict[str, Any], slowdown: float) -> list[float]:
+    """The time of a run, and of packing and unpacking on the cold caches that a frame meets after a pause."""
     with Stopwatch(slowdown) as stopwatch:
         blocks.run(start, blocks.count, tensors)
-    return max(stopwatch.ms, 1e-6)
+    time.sleep(IDLE_S)
+    payload, pack_ms = _timed(slowdown, encode, tensors)
+    time.sleep(IDLE_S)
+    return [max(stopwatch.ms, 1e-6), pack_ms, _timed(slowdown, decode, payload)[1]]
+
+
+def _timed(slowdown: float, work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    with Stopwatch(slowdown, waits=False) as stopwatch:
+        result = work(*arguments)
+    return result, stopwatch.ms
 
 
 def _step_through(
     blocks: Blocks, start: int, tensors: dict[str, Any], encodings: Sequence[Encoding], slowdown: float
 ) -> tuple[NDArray[np.float64], ...]:
-    def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-        with Stopwatch(slowdown, waits=False) as stopwatch:
-            result = work(*arguments)
-        return result, stopwatch.ms
-
+    timed = partial(_timed, slowdown)
     block_ms = np.zeros(blocks.count)
     pack_ms, unpack_ms = np.zeros((2, blocks.count + 1, len(Encoding)))
     for cut in range(start, blocks.count + 1):

@@ -30,7 +30,7 @@ class Drawing:
         self._declared: dict[str, None] = {}  # in file order
         self._subgraphs: dict[str, tuple[dict[str, Attributes], list[str]]] = {}  # which may be opened again
         graph = _parse(text)
-        self._take(graph | {"name": ""}, {"node": {}, "edge": {}, "graph": {}})
+        self._take({**graph, "name": ""}, {"node": {}, "edge": {}, "graph": {}})
         self.nodes = {name: self.nodes[name] for name in self._declared | self.nodes}
         if graph["strict"]:
             self.edges = _merged(self.edges)
