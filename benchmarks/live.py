@@ -90,13 +90,13 @@ def own_cost(model, feeds):
             lambda feed: bare.run(None, feed),
             lambda feed: alone.run(None, feed),
             lambda feed: session.run(None, feed),
-            on_split(session, (4, 9)),
+            on_split(session, (5, 9)),
         ]
         bare_ms, *ours_ms = median_ms(*(looping(call, feeds) for call in calls), rounds=150, warm_up=40)
         cases = {
             "with no edge": "within 3%",
             "all-local by policy": "within 3%",
-            "over three tiers on loopback": "within 25%",
+            "over three tiers on loopback, 803 and 201 kB a hop": "within 25%",
         }
         for (what, target), ms in zip(cases.items(), ours_ms, strict=True):
             yield Row(f"ResNet-18 {what}", ms, "ms", "bare ONNX Runtime", bare_ms, target=target)

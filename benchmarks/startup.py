@@ -14,7 +14,8 @@ from tiercut.demo.resnet import resnet18
 
 PROGRAM = """
 import os, numpy, {module}
-{session}.run(None, {{"image": numpy.zeros((1, 3, {side}, {side}), "f4")}})
+session = {session}
+session.run(None, {{"image": numpy.zeros((1, 3, {side}, {side}), "f4")}})
 print(flush=True)
 os._exit(0)
 """

@@ -1,5 +1,6 @@
 """How a policy or planner is named: `name`, `name:key=value,...` or `mine.py:Name`."""
 
+import functools
 import importlib.util
 import inspect
 import sys
@@ -66,6 +67,7 @@ def _call(factory: Callable[..., Made], parameters: str, spec: str) -> Made:
         raise InputError(f"{spec}: {problems}.") from None
 
 
+@functools.lru_cache(maxsize=64)  # building the validator takes longer than planning a small graph
 def _converting(factory: Callable[..., Made]) -> Callable[..., Made]:
     """pydantic validates functions only, so lend a class's signature to one."""
     signature = inspect.signature(factory, eval_str=True)
