@@ -21,7 +21,7 @@ def demo(
     from tiercut.report.live import write_run_report
 
     check_writable(report)
-    say("Running ResNet-18 on photos through three processes. This takes about half a minute.")
+    say("Running ResNet-18 on photos through three processes. This takes up to a minute.")
     with progress_bar("Frames") as on_progress:
         runs, labels, conditions = run_demo(on_progress)
     if not as_json:
