@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict, ValidationError, validate_call
 
@@ -61,7 +61,7 @@ def _call(factory: Callable[..., Made], parameters: str, spec: str) -> Made:
     positional = [value.strip() for value, equals, _ in pairs if not equals]
     named = {key.strip().replace("-", "_"): value.strip() for key, equals, value in pairs if equals}
     try:
-        return _converting(factory)(*positional, **named)
+        return cast(Made, _converting(factory)(*positional, **named))
     except ValidationError as error:
         problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         raise InputError(f"{spec}: {problems}.") from None
