@@ -10,12 +10,13 @@ from functools import cache
 
 from tiercut import wire
 from tiercut.pipeline.timings import Recent
+from tiercut.profiles.probe import PROBE_SEND_MS
 from tiercut.profiles.record import Reason
 from tiercut.transport import tiercut_pb2 as pb
 from tiercut.transport.attention import attention
 from tiercut.transport.call import Call
 from tiercut.transport.hop import Hop
-from tiercut.transport.link import FIRST_GUESS_MBPS, MIN_PROBE_BYTES, PROBE_SEND_MS
+from tiercut.transport.link import FIRST_GUESS_MBPS, MIN_PROBE_BYTES
 from tiercut.transport.security import Security
 from tiercut.transport.stopwatch import now_ms
 

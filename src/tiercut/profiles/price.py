@@ -5,9 +5,6 @@ import math
 from tiercut.compiled import compilable
 from tiercut.profiles.actions import Action
 
-PROBE_SEND_MS = 10.0  # a probe is a marker and this much of the link's time
-PROBE_MS = 12.0  # what it adds to a frame, on top of a round trip
-
 
 @compilable
 def link_ms(bits: float, mbps: float) -> float:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from tiercut.compiled import compilable
 from tiercut.policies.contract import Decision, Progress
-from tiercut.profiles.price import PROBE_SEND_MS, link_ms
+from tiercut.profiles.price import link_ms
+from tiercut.profiles.probe import PROBE_SEND_MS
 from tiercut.simulation.links import Transfer, part_ms, reading_mbps, send, sent_bits
 from tiercut.simulation.world import Pace, World, packed_bits
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tiercut.compiled import compilable
 from tiercut.policies.contract import Probe
 from tiercut.policies.draws import log_normal
-from tiercut.profiles.price import PROBE_MS, PROBE_SEND_MS
+from tiercut.profiles.probe import PROBE_MS, PROBE_SEND_MS
 from tiercut.simulation.world import DRAWS_A_FRAME, PROBE_DRAW, TRANSFER_DRAW, Link, World
 from tiercut.traces.kernels import bits_between, rate_at, transfer_s
 

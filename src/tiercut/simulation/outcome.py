@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tiercut.compiled import compilable
 from tiercut.policies.contract import Decision
 from tiercut.profiles.actions import Action
-from tiercut.profiles.price import PROBE_SEND_MS, radio_j
+from tiercut.profiles.price import radio_j
+from tiercut.profiles.probe import PROBE_SEND_MS
 from tiercut.profiles.record import FrameRecord, Reason
 from tiercut.simulation.course import Course
 from tiercut.simulation.links import Probed, Transfer, part_ms, reading_mbps, sent_bits

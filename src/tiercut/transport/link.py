@@ -1,15 +1,13 @@
 """What a sender knows of its link, and how much that lets it send at once."""
 
-import math
 import statistics
 from collections import deque
 
+from tiercut.profiles.probe import PROBE_SEND_MS
 from tiercut.transport.protocol import MAX_CHUNK_BYTES
-from tiercut.transport.stopwatch import now_ms
 
 CHUNK_MS = 4.0
 MIN_CHUNK_BYTES = 4096
-PROBE_SEND_MS = 10.0
 MIN_PROBE_BYTES = 2048
 MAX_PROBE_BYTES = 256 << 10
 FIRST_GUESS_MBPS = 20.0
@@ -21,7 +19,6 @@ class Link:
     def __init__(self) -> None:
         self.mbps = FIRST_GUESS_MBPS
         self.rtt_ms = 0.0
-        self.measured_at_ms = -math.inf
         self._rtts_ms: deque[float] = deque(maxlen=9)
 
     def note_rtt(self, rtt_ms: float) -> None:
@@ -30,7 +27,6 @@ class Link:
 
     def note_rate(self, mbps: float) -> None:
         self.mbps = min(mbps, MAX_GROWTH * max(self.mbps, FIRST_GUESS_MBPS))
-        self.measured_at_ms = now_ms()
 
     def rate_of(self, size_bytes: int, took_ms: float) -> float:
         """A transfer too short to time shows only that the link is at least that fast."""

@@ -7,7 +7,7 @@ from tiercut.compiled import outlined
 from tiercut.policies.adaptive.rates import transfer
 from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.state import LUCK_CHANCES, LUCKS
-from tiercut.profiles.price import PROBE_SEND_MS
+from tiercut.profiles.probe import PROBE_SEND_MS
 
 STEADY = 0.05  # luck is not worth pricing if it moves the link's time by less than this share
 EARLY_CALL_OFF = 0.3  # of what is left of a transfer when a race begins

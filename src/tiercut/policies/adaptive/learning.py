@@ -15,7 +15,8 @@ from tiercut.policies.adaptive.state import State
 from tiercut.policies.adaptive.trials import count_use
 from tiercut.policies.contract import Situation
 from tiercut.profiles.actions import Action
-from tiercut.profiles.price import PROBE_SEND_MS, radio_j
+from tiercut.profiles.price import radio_j
+from tiercut.profiles.probe import PROBE_SEND_MS
 from tiercut.profiles.record import FrameRecord
 
 SIZE_GAIN = 0.1

@@ -11,7 +11,7 @@ from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.state import LUCK_SPREADS, LUCKS
 from tiercut.policies.adaptive.terms import LEAST_JITTER, device_joules
 from tiercut.profiles.actions import Action, Actions
-from tiercut.profiles.price import PROBE_SEND_MS
+from tiercut.profiles.probe import PROBE_SEND_MS
 from tiercut.wire.encodings import Encoding
 
 ENCODINGS = len(Encoding)

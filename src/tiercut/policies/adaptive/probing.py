@@ -10,7 +10,8 @@ from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.search import cheapest, list_offers, prepare
 from tiercut.policies.adaptive.state import State
 from tiercut.policies.contract import Probe, Situation
-from tiercut.profiles.price import PROBE_MS, PROBE_SEND_MS, radio_j
+from tiercut.profiles.price import radio_j
+from tiercut.profiles.probe import PROBE_MS, PROBE_SEND_MS
 
 # The readings that are imagined: bands of the belief, from the lowest rates up, and their middles.
 READING_CHANCES = np.array([0.01, 0.04, 0.15, 0.3, 0.3, 0.15, 0.05])

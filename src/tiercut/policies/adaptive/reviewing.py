@@ -11,7 +11,7 @@ from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.search import offer_of, prepare
 from tiercut.policies.adaptive.state import LUCKS, State
 from tiercut.policies.contract import Decision, Progress, Situation
-from tiercut.profiles.price import PROBE_SEND_MS
+from tiercut.profiles.probe import PROBE_SEND_MS
 
 SOON = 0.2  # no review is set for less than this share of the time spent sending
 RACE_REVIEWS = 16  # at most, in a race

@@ -8,7 +8,7 @@ from tiercut.policies.adaptive.offers import STALL, handling_ms, runs_in_parts
 from tiercut.policies.adaptive.records import Record
 from tiercut.policies.contract import Situation
 from tiercut.profiles.actions import Action, Actions
-from tiercut.profiles.price import PROBE_MS
+from tiercut.profiles.probe import PROBE_MS
 from tiercut.profiles.record import FrameRecord, Reason
 
 WAITED_IN_VAIN, EDGE_FINISHED = (int(Reason.TAKEN_BACK), int(Reason.DROPPED)), int(Reason.EDGE_FINISHED)
