@@ -17,7 +17,7 @@ from tiercut.planners.blind import AllEdge, AllLocal, Random, RoundRobin
 from tiercut.planners.exact.planner import Exact
 from tiercut.planners.greedy import Greedy, GreedyFinish, Heft
 from tiercut.planners.planner import Planner
-from tiercut.planners.rehearsal import tiny_problem
+from tiercut.planners.rehearsal import rehearse
 from tiercut.planners.td import TemporalDifference
 
 
@@ -72,7 +72,7 @@ def plan(
     if time_limit_s is not None and isinstance(chosen, Exact):
         chosen = dataclasses.replace(chosen, time_limit_s=time_limit_s)
     name = str(planner) if isinstance(planner, str | os.PathLike) else _name_of(planner)
-    _load_kernels(name.partition(":")[0])
+    rehearse(chosen)
     started = time.perf_counter()
     found = chosen.plan(Problem(graph, transfers))
     seconds = time.perf_counter() - started
@@ -92,8 +92,3 @@ def _check_answer(found: object, name: str, transfers: Transfers) -> None:
 
 def _name_of(planner: Planner) -> str:
     return next((name for name, kind in PLANNERS.items() if kind is type(planner)), type(planner).__name__)
-
-
-@functools.cache
-def _load_kernels(name: str) -> None:
-    PLANNERS.get(name, AllLocal)().plan(tiny_problem())
