@@ -69,14 +69,8 @@ def boxes(text_map):
         top, left, bottom, right = region.bbox
         if min(bottom - top, right - left) >= 3 and region.intensity_mean > 0.6:
             grow = round(0.8 * region.area / (bottom - top + right - left))
-            found.append(
-                (
-                    max(left - grow, 0),
-                    max(top - grow, 0),
-                    min(right + grow, width),
-                    min(bottom + grow, height),
-                )
-            )
+            left, top = max(left - grow, 0), max(top - grow, 0)
+            found.append((left, top, min(right + grow, width), min(bottom + grow, height)))
     return found[:MAX_LINES]
 
 

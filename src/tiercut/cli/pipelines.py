@@ -28,7 +28,9 @@ _FLAGS = {"policies": "policy", "planners": "planner", "shapes": "shape", "provi
 
 
 def names_pipeline(argument: object) -> bool:
-    return ".py:" in str(argument) or str(argument).endswith(".py")
+    from tiercut.pipeline.loading import is_pipeline
+
+    return is_pipeline(argument)
 
 
 def refuse(command: Callable[..., None], given: Given, names: Collection[str], why: str) -> None:
@@ -92,9 +94,8 @@ def _load(spec: Path, inputs: list[Path] | None, given: Given) -> tuple[Any, Any
 
 
 def _shared(given: Given) -> dict[str, Any]:
-    return {name: given[name] for name in ("keys", "plaintext", "threads")} | {
-        "providers": given["providers"] or None
-    }
+    options = {name: given[name] for name in ("keys", "plaintext", "threads")}
+    return options | {"providers": given["providers"] or None}
 
 
 def _session_options(given: Given) -> dict[str, Any]:
@@ -133,7 +134,9 @@ def _save(runs: Mapping[str, "PipelineRun"], given: Given, note: str) -> None:
         from tiercut.profiles.log import write_logs
 
         write_logs(given["log"], {planner: each.log for planner, each in runs.items()}, "planner")
+        say(f"Saved the log as {given['log']}")
     if given["report"]:
         from tiercut.report.pipeline import write_pipeline_report
 
         write_pipeline_report(given["report"], runs, f"{given['model'].name}, live", note)
+        say(f"Saved the report as {given['report']}")

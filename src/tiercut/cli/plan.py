@@ -124,4 +124,4 @@ def _save_report(path: Path, plans: dict[str, Any], planner: str, time_limit_s: 
     with progress_bar("Varying alpha") as on_progress:
         by_alpha = trade_off(problem.graph, planner, problem.transfers, time_limit_s, on_progress)
     save_plan_report(path, plans, by_alpha)
-    say(f"Wrote {path}.")
+    say(f"Saved the report as {path}")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from tiercut.cli.output import show, show_json, show_table
 from tiercut.graphs.problem import Plan
 from tiercut.intervals import Interval
-from tiercut.planners.comparison import Means, plan_means
+from tiercut.planners.comparison import means_by_planner
 from tiercut.report import plan_tables
 
 TASKS_LISTED = 40
@@ -13,7 +13,7 @@ TASKS_LISTED = 40
 
 def show_plans(plans: Mapping[str, Sequence[Plan]], *, as_json: bool, steps: bool, means: bool) -> None:
     if as_json and means:
-        for each in _means(plans):
+        for each in means_by_planner(plans):
             show_json({k: v._asdict() if isinstance(v, Interval) else v for k, v in each._asdict().items()})
     elif as_json:
         for name, row in plans.items():
@@ -25,10 +25,6 @@ def show_plans(plans: Mapping[str, Sequence[Plan]], *, as_json: bool, steps: boo
                 _show_graph(name, row, steps)
         if len(plans) > 1:
             _show_means(plans)
-
-
-def _means(plans: Mapping[str, Sequence[Plan]]) -> list[Means]:
-    return [plan_means(column) for column in zip(*plans.values(), strict=True)]
 
 
 def _show_as_json(name: str, plan: Plan, steps: bool) -> None:
@@ -53,7 +49,7 @@ def _show_means(plans: Mapping[str, Sequence[Plan]]) -> None:
     for reading in dict.fromkeys(problem.graph.reading for problem in problems if problem.graph.reading):
         show(reading)
     title = f"Means of {len(plans):,} graphs with {problems[0].transfers} transfers, and 95% intervals\n"
-    show_table(*plan_tables.means_table(_means(plans)), title=title)
+    show_table(*plan_tables.means_table(means_by_planner(plans)), title=title)
 
 
 def _listed(tasks: list[str]) -> str:

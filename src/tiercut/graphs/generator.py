@@ -12,10 +12,10 @@ from tiercut.files.disk import PathLike, make_folder
 from tiercut.graphs.graph import MAX_TASKS, TaskGraph
 
 Family = Literal["independent", "proportional"]
-Split = Literal["train", "test"]
+Purpose = Literal["train", "test"]
 
 PAPER_SIZES = (12, 16, 20, 24, 28, 32, 36, 40)
-PAPER_COUNTS: dict[Split, int] = {"train": 500, "test": 100}
+PAPER_COUNTS: dict[Purpose, int] = {"train": 500, "test": 100}
 MAX_EDGES = 2_000_000
 _BYTES = (25_000, 850_001)
 
@@ -42,7 +42,7 @@ def generate(
 
 
 def paper_set(
-    split: Split,
+    purpose: Purpose,
     tasks: int,
     family: Family = "independent",
     count: int | None = None,
@@ -50,8 +50,8 @@ def paper_set(
     max_parents: int | None = None,
 ) -> Iterator[TaskGraph]:
     """The paper's 500 training or 100 test graphs of one size. The two sets share no seed."""
-    for index in range(PAPER_COUNTS[split] if count is None else count):
-        yield generate(tasks, family, (seed, list(PAPER_COUNTS).index(split), tasks, index), max_parents)
+    for index in range(PAPER_COUNTS[purpose] if count is None else count):
+        yield generate(tasks, family, (seed, list(PAPER_COUNTS).index(purpose), tasks, index), max_parents)
 
 
 def write_sets(
@@ -71,10 +71,10 @@ def write_sets(
         _check(tasks, family, seed, max_parents)
         _refuse_to_mix(Path(folder), tasks, count)
     done, total = 0, len(sizes) * sum(count or usual for usual in PAPER_COUNTS.values())
-    for split in PAPER_COUNTS:
+    for purpose in PAPER_COUNTS:
         for tasks in sizes:
-            for index, graph in enumerate(paper_set(split, tasks, family, count, seed, max_parents)):
-                graph.save(make_folder(Path(folder, split)) / _file_name(tasks, index))
+            for index, graph in enumerate(paper_set(purpose, tasks, family, count, seed, max_parents)):
+                graph.save(make_folder(Path(folder, purpose)) / _file_name(tasks, index))
                 on_progress(done := done + 1, total)
     return done
 
@@ -85,8 +85,8 @@ def _file_name(tasks: int, index: int) -> str:
 
 def _refuse_to_mix(folder: Path, tasks: int, count: int | None) -> None:
     """What a larger set leaves behind would be planned along with the new one."""
-    for split, usual in PAPER_COUNTS.items():
-        if (left := folder / split / _file_name(tasks, count or usual)).exists():
+    for purpose, usual in PAPER_COUNTS.items():
+        if (left := folder / purpose / _file_name(tasks, count or usual)).exists():
             raise InputError(f"{left} is of an earlier, larger set. Remove that set, or name another folder.")
 
 

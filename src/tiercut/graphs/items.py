@@ -8,19 +8,19 @@ from tiercut.errors import InputError
 from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.parts import Edge, Task
 
-Link = tuple[int, int, Edge]  # with the indices of its parent and child
+Arrow = tuple[int, int, Edge]  # with the indices of its parent and child
 NO_MAKER = -1  # the item starts on the device
 
 
 class Items:
-    def __init__(self, tasks: Sequence[Task], links: list[Link]) -> None:
+    def __init__(self, tasks: Sequence[Task], arrows: list[Arrow]) -> None:
         self._tasks = tasks
         self._numbers: dict[tuple[int, Hashable], int] = {}
         self._stated_bytes: dict[int, float] = {}
-        reads = self._inputs({child for _, child, _ in links})
-        reads += [(child, self._carried(parent, child, edge)) for parent, child, edge in links]
+        reads = self._inputs({child for _, child, _ in arrows})
+        reads += [(child, self._carried(parent, child, edge)) for parent, child, edge in arrows]
         self.reader, self.read = _columns(reads)
-        self.returner, self.returned = _columns(self._outputs({parent for parent, _, _ in links}))
+        self.returner, self.returned = _columns(self._outputs({parent for parent, _, _ in arrows}))
         self.maker: Ints = np.array([maker for maker, _ in self._numbers], np.int64)
         self.bytes: Floats = np.array([self._bytes(*entry) for entry in enumerate(self._numbers)], float)
 

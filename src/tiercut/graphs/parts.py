@@ -10,6 +10,7 @@ from tiercut.files.stored import Part, describe
 # The limits keep every sum and quotient of these finite.
 Amount = Annotated[float, Field(ge=0, le=1e30)]
 Rate = Annotated[float, Field(gt=0, le=1e30), AfterValidator(lambda rate: max(rate, 1e-30))]
+Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[Literal["device", "edge"], BeforeValidator(lambda side: str(side).strip().lower())]
 
 
@@ -39,7 +40,7 @@ class System(Part, metaclass=Checked):
     device_watts: Rate = 6.4
     upload_watts: Amount = 1.3
     download_watts: Amount = 1.2
-    alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
+    alpha: Share = 0.5
     beta: Amount = 0.1
 
 

@@ -48,16 +48,17 @@ def preview(costs: Costs, state: Floats, task: int, side: int, out: Floats) -> N
 
 @compilable
 def _columns_written(costs: Costs, task: int, side: int) -> Ints:
-    links = costs.reads if costs.crossing else costs.children
-    start = costs.read_start if costs.crossing else costs.child_start
-    linked, made = start[task + 1] - start[task], costs.made_start[task + 1] - costs.made_start[task]
-    columns = np.arange(FIRST_CELL + linked + 2 * made)
-    for link in range(linked):
-        columns[FIRST_CELL + link] = costs.cell[
-            links[start[task] + link], side if costs.crossing else 1 - side
-        ]
+    """The clocks and the energy; a cell of each item read, or of each child; both cells of each item made."""
+    if costs.crossing:
+        start, touched, cell_side = costs.read_start, costs.reads, side
+    else:
+        start, touched, cell_side = costs.child_start, costs.children, 1 - side
+    count, made = start[task + 1] - start[task], costs.made_start[task + 1] - costs.made_start[task]
+    columns = np.arange(FIRST_CELL + count + 2 * made)
+    for slot in range(count):
+        columns[FIRST_CELL + slot] = costs.cell[touched[start[task] + slot], cell_side]
     for cell in range(2 * made):
-        columns[FIRST_CELL + linked + cell] = costs.cell[costs.made_start[task] + cell // 2, cell % 2]
+        columns[FIRST_CELL + count + cell] = costs.cell[costs.made_start[task] + cell // 2, cell % 2]
     return columns
 
 
@@ -81,8 +82,8 @@ def _step_always(costs: Costs, state: Floats, task: int, side: int) -> None:
     time_s = _run(costs, state, task, side, time_s)
     if side == EDGE:
         time_s = _send(costs, state, 1 - side, time_s, costs.down_s[task])
-    for link in range(costs.child_start[task], costs.child_start[task + 1]):
-        cell = costs.cell[costs.children[link], 1 - side]
+    for slot in range(costs.child_start[task], costs.child_start[task + 1]):
+        cell = costs.cell[costs.children[slot], 1 - side]
         state[cell] = max(state[cell], time_s)
 
 

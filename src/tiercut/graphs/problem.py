@@ -13,7 +13,7 @@ from tiercut.graphs.arrays import Ints
 from tiercut.graphs.costs import ENERGY, Costs, Transfers, costs_along, rank_order
 from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.order import positions_in
-from tiercut.graphs.price import loss, makespan_s, place_all
+from tiercut.graphs.price import makespan_s, place_all
 from tiercut.graphs.steps import Step, steps_of
 from tiercut.graphs.structure import DEVICE, EDGE, UNPINNED
 
@@ -47,7 +47,12 @@ class Problem:
             raise InputError("Each side must be 0 (device) or 1 (edge).")
         pinned = np.where(pin == UNPINNED, chosen, pin)
         state, _ = place_all(self.costs, pinned)
-        return Plan(self, pinned, makespan_s(state), float(state[ENERGY]), 1 - loss(self.costs, state))
+        time_s, energy_j = makespan_s(state), float(state[ENERGY])
+        return Plan(self, pinned, time_s, energy_j, self.profit(time_s, energy_j))
+
+    def profit(self, time_s: float, energy_j: float) -> float:
+        """Of any run of these tasks, planned or measured."""
+        return 1 - (self.costs.time_weight * time_s + self.costs.energy_weight * energy_j)
 
 
 @dataclass(frozen=True, eq=False)

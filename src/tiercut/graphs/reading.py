@@ -30,9 +30,10 @@ def read_graph(
         raise InputError(f"The unit of size must be above 0 bytes, not {size_unit_bytes}.")
     text = None if is_model(path) else read_text(path, TaskGraph.max_mb)
     try:
-        content, is_ours = (
-            (_model(path, feed, size_unit_bytes), False) if text is None else _content(text, size_unit_bytes)
-        )
+        if text is None:
+            content, is_ours = _model(path, feed, size_unit_bytes), False
+        else:
+            content, is_ours = _content(text, size_unit_bytes)
         graph = TaskGraph.model_validate(content)
     except (InputError, ValidationError) as error:
         problem = describe(error) if isinstance(error, ValidationError) else str(error).removesuffix(".")
@@ -53,12 +54,13 @@ def graph_files(paths: Iterable[PathLike]) -> list[Path]:
 
 def _files_in(folder: Path) -> list[Path]:
     named = (file for file in folder.rglob("*") if file.suffix.lower() in SUFFIXES and not file.is_dir())
-    files = sorted(
-        file for file in named if not any(part[0] == "." for part in file.relative_to(folder).parts)
-    )
-    if not files:
+    if not (files := sorted(file for file in named if not _is_hidden(file.relative_to(folder)))):
         raise InputError(f"{folder} holds no graph: no file there ends in {', '.join(SUFFIXES)}.")
     return files
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)
 
 
 # Each reader is imported when a file needs it, since their libraries take longer to load than a plan takes.

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiercut.errors import InputError
 from tiercut.graphs.arrays import Floats, Ints, group_by
-from tiercut.graphs.items import Items, Link
+from tiercut.graphs.items import Arrow, Items
 from tiercut.graphs.order import topological_order
 from tiercut.graphs.parts import Edge, Task
 
@@ -24,14 +24,14 @@ class Structure:
         self.output_bytes: Floats = np.array([task.output_bytes for task in tasks])
         self.pin: Ints = np.array([_PINS[task.pin] for task in tasks])
 
-        links = _distinct_links(edges, self.index)
-        self.weights = _summed_weights(links, len(tasks))
-        pairs = np.array(list(dict.fromkeys(link[:2] for link in links)), np.int64).reshape(-1, 2)
+        arrows = _distinct_arrows(edges, self.index)
+        self.weights = _summed_weights(arrows, len(tasks))
+        pairs = np.array(list(dict.fromkeys(arrow[:2] for arrow in arrows)), np.int64).reshape(-1, 2)
         self.parent: Ints = pairs[:, 0].copy()
         self.child: Ints = pairs[:, 1].copy()
         self.child_start, self.children = group_by(self.parent, self.child, len(tasks))
         self.topological = topological_order(self, range(len(tasks)))
-        self.items = Items(tasks, links)
+        self.items = Items(tasks, arrows)
 
 
 def _index(ids: list[str]) -> dict[str, int]:
@@ -52,23 +52,23 @@ def _work(tasks: Sequence[Task]) -> Floats:
     return work
 
 
-def _distinct_links(edges: Sequence[Edge], index: dict[str, int]) -> list[Link]:
+def _distinct_arrows(edges: Sequence[Edge], index: dict[str, int]) -> list[Arrow]:
     """An edge that is listed twice counts once."""
-    links = {}
+    arrows = {}
     for place, edge in enumerate(edges):
         try:
-            link = index[edge.parent], index[edge.child], edge
+            arrow = index[edge.parent], index[edge.child], edge
         except KeyError as unknown:
             where = f"edges[{place}] ({edge.parent} -> {edge.child})"
             raise InputError(f"{where}: there is no task {unknown}. Add it or drop the edge") from None
-        links[tuple(vars(edge).values())] = link
-    return list(links.values())
+        arrows[tuple(vars(edge).values())] = arrow
+    return list(arrows.values())
 
 
-def _summed_weights(links: list[Link], count: int) -> Floats:
+def _summed_weights(arrows: list[Arrow], count: int) -> Floats:
     """Columns: the local and the offload weights of each task's outgoing edges."""
     weights = np.zeros((count, 2))
-    if links:
-        each = [(edge.local_weight, edge.offload_weight) for _, _, edge in links]
-        np.add.at(weights, [parent for parent, _, _ in links], each)
+    if arrows:
+        each = [(edge.local_weight, edge.offload_weight) for _, _, edge in arrows]
+        np.add.at(weights, [parent for parent, _, _ in arrows], each)
     return weights

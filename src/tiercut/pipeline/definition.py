@@ -113,9 +113,8 @@ class Definition:
 
 
 def _hash(tasks: Mapping[str, Task]) -> str:
-    parts = [
-        (name, task.pin, sorted(task.wiring.items()), task.digest()) for name, task in sorted(tasks.items())
-    ]
+    by_name = sorted(tasks.items())
+    parts = [(name, task.pin, sorted(task.wiring.items()), task.digest()) for name, task in by_name]
     return hashlib.sha256(json.dumps([HASH_FORMAT, parts]).encode()).hexdigest()
 
 

@@ -119,15 +119,19 @@ class Edge:
     def end_frame(self, number: int) -> None:
         """Have the worker free a frame that will not reach its last step."""
         call = self.hop.call(pb.Call(end_frame=pb.EndFrame(frame=number)))
-        call.when_ended(lambda: call.reason == Reason.BUSY and _later(END_AGAIN_S, self.end_frame, number))
+
+        def try_again_if_busy() -> None:
+            if call.reason == Reason.BUSY:
+                _later(END_AGAIN_S, self.end_frame, number)
+
+        call.when_ended(try_again_if_busy)
 
     def close(self) -> None:
         if self.is_ours:
             self.hop.close()
 
 
-def _later(delay_s: float, function: Callable[..., object], *arguments: object) -> bool:
+def _later(delay_s: float, function: Callable[..., object], *arguments: object) -> None:
     timer = threading.Timer(delay_s, function, arguments)
     timer.daemon = True
     timer.start()
-    return True

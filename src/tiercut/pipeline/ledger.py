@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tiercut.pipeline.edge import Edge
 from tiercut.pipeline.record import Span, Watts
-from tiercut.pipeline.timings import Timings
+from tiercut.pipeline.timings import Recent, Timings
 from tiercut.transport.call import Call
 from tiercut.transport.stopwatch import Stopwatch, now_ms
 
@@ -22,9 +22,7 @@ class Ledger:
         self._device_ms: dict[str, float] = {}
         self._edge_ms: dict[str, float] = {}
         self._handling_ms: dict[str, float] = defaultdict(float)
-        self._crossed: dict[
-            str, tuple[int, float]
-        ] = {}  # bytes on the wire, and the rate they were packed for
+        self._crossed: dict[str, tuple[int, float]] = {}  # bytes on the wire; the rate they were packed for
         self._free_ms: dict[str, float] = defaultdict(float)
 
     @property
@@ -43,9 +41,8 @@ class Ledger:
         start_ms = self.elapsed_ms
         with Stopwatch(self._slowdown) as watch:
             yield
-        self._handling_ms[name] += self._add(
-            "handling", "device", f"{verb} {name}", start_ms, start_ms + watch.ms
-        )
+        took_ms = self._add("handling", "device", f"{verb} {name}", start_ms, start_ms + watch.ms)
+        self._handling_ms[name] += took_ms
 
     def note_probes(self, probes: list[Call]) -> None:
         self.ms["probe"] = self.elapsed_ms if probes else 0.0
@@ -72,27 +69,21 @@ class Ledger:
             self._note_crossing(run.brings, len(call.payload), report.unpack_ms, call)
         if run.wants:
             start_ms = arrived_ms + report.total_ms + delay_ms
-            edge.note_download(
-                len(call.result), self._add("download", "downlink", run.wants, start_ms, ended_ms)
-            )
-            self._note_crossing(
-                run.wants, len(call.result), call.answer.stages.handling_ms - report.unpack_ms, call
-            )
+            download_ms = self._add("download", "downlink", run.wants, start_ms, ended_ms)
+            edge.note_download(len(call.result), download_ms)
+            pack_ms = call.answer.stages.handling_ms - report.unpack_ms
+            self._note_crossing(run.wants, len(call.result), pack_ms, call)
 
     def device_j(self, watts: Watts) -> float:
         busy_ms = self.ms["device"] + self.ms["handling"] + self.ms["rescue"]
-        return (
-            watts.device * busy_ms + watts.upload * self.ms["upload"] + watts.download * self.ms["download"]
-        ) / 1e3
+        radio_mj = watts.upload * self.ms["upload"] + watts.download * self.ms["download"]
+        return (watts.device * busy_ms + radio_mj) / 1e3
 
     def teach(self, timings: Timings) -> None:
-        seen: tuple[Mapping[str, float], ...] = self._device_ms, self._edge_ms, self.memory_bytes
         with timings.lock:
-            for readings, known in zip(
-                seen, (timings.device_ms, timings.edge_ms, timings.memory_bytes), strict=True
-            ):
-                for name, reading in readings.items():
-                    known[name].add(reading)
+            _add_readings(timings.device_ms, self._device_ms)
+            _add_readings(timings.edge_ms, self._edge_ms)
+            _add_readings(timings.memory_bytes, self.memory_bytes)
             for name, (wire_bytes, mbps) in self._crossed.items():
                 timings.note_packing(name, self.memory_bytes[name], wire_bytes, self._handling_ms[name], mbps)
 
@@ -115,3 +106,8 @@ class Ledger:
         self.spans.append((resource, name, start_ms, end_ms))
         self.ms[stage] += end_ms - start_ms
         return end_ms - start_ms
+
+
+def _add_readings(known: Mapping[str, Recent], readings: Mapping[str, float]) -> None:
+    for name, reading in readings.items():
+        known[name].add(reading)

@@ -15,15 +15,17 @@ WARM_READINGS = 2  # a task's first run is seldom typical
 
 
 def is_measured(device: Device, request: Request) -> bool:
-    timings, definition = device.timings, device.definition
-    with timings.lock:
-        return all(
-            (task.pin == "device" or timings.edge_ms[task.name])
-            and (
-                task.pin == "edge" or len(timings.device_ms[task.name]) >= (1 if task.pin else WARM_READINGS)
-            )
-            for task in map(definition.tasks.__getitem__, request.tasks)
-        ) and all(timings.has_packed(name) for name in _crossing(device, request))
+    with device.timings.lock:
+        are_timed = all(_is_timed(device, name) for name in request.tasks)
+        return are_timed and all(map(device.timings.has_packed, _crossing(device, request)))
+
+
+def _is_timed(device: Device, name: str) -> bool:
+    """On each side where it may run."""
+    pin, on_device = device.definition.tasks[name].pin, device.timings.device_ms[name]
+    if pin is None:
+        return len(on_device) >= WARM_READINGS and bool(device.timings.edge_ms[name])
+    return bool(on_device if pin == "device" else device.timings.edge_ms[name])
 
 
 def rerun(device: Device, request: Request, values: Values, on_edge: bool) -> Frame:
@@ -60,9 +62,8 @@ def _crossing(device: Device, request: Request) -> list[str]:
 def _time_packing(device: Device, request: Request, values: Values) -> None:
     """Both halves are timed here, and one of them is scaled to the edge's speed."""
     timings, free = device.timings, device.definition.pinned(request.tasks, None)
-    edge_ms, device_ms = (
-        sum(side[name].typical for name in free) for side in (timings.edge_ms, timings.device_ms)
-    )
+    edge_ms = sum(timings.edge_ms[name].typical for name in free)
+    device_ms = sum(timings.device_ms[name].typical for name in free)
     share = (1 + min(edge_ms / max(device_ms, 1e-6), 1)) / 2
     returned = device.definition.pinned(values.keys() & request.tasks, "edge")
     for name in {*filter(device.definition.may_cross, values), *returned}:

@@ -82,9 +82,8 @@ class Pipeline:
         """See `PipelineSession` for the other options."""
         from tiercut.pipeline.session import PipelineSession
 
-        return PipelineSession(
-            self.definition, edge, keys=keys, deadline_ms=deadline_ms, samples=samples, **options
-        )
+        options |= {"keys": keys, "deadline_ms": deadline_ms, "samples": samples}
+        return PipelineSession(self.definition, edge, **options)
 
     @property
     def definition(self) -> Definition:

@@ -60,9 +60,9 @@ class Placer:
             frame.ledger.note_probes(edge.refresh(self._all_local_ms(request)))
             forced = () if now_ms() < self._rests_until_ms else None
         with self._device.timings.lock:
-            plan = (
-                self._planning.current(request) if forced is None else self._planning.priced(request, forced)
-            )
+            plan = self._planning.current(request)
+        if forced is not None:
+            plan = plan.problem.price(forced)
         placement = Placement(plan.order, set(plan.on_edge))
         if not pinned:  # else the device could not finish the frame
             longest_ms = _longest_upload_ms(plan) if forced is None else math.inf
@@ -97,8 +97,9 @@ class Placer:
 
     def graph(self, request: Request) -> "TaskGraph | None":
         with self._device.timings.lock:
-            is_known = self._planning and is_measured(self._device, request)
-            return self._planning.graph(request, with_packing=False) if self._planning and is_known else None
+            if self._planning and is_measured(self._device, request):
+                return self._planning.graph(request, with_packing=False)
+        return None
 
     def close(self) -> None:
         self._edge.close()

@@ -1,6 +1,5 @@
 """Measurements as a task graph, and a plan that is made anew when they have drifted."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -65,9 +64,6 @@ class Planning:
             graph = self.graph(request)
         self._plan(graph, None)
 
-    def priced(self, request: Request, on_edge: Collection[str]) -> Plan:
-        return self.current(request).problem.price(on_edge)
-
     def graph(self, request: Request, with_packing: bool = True) -> TaskGraph:
         """A graph has no term for packing. Added to the sizes, it makes them hold at one rate only."""
         edge, watts = self._edge, self._settings.watts
@@ -112,10 +108,9 @@ class Planning:
             quickest = self._best(graph.with_system(alpha=1))
             quickest = Problem(graph, order=quickest.order).price(quickest.on_edge)
             return min(found, quickest, key=lambda each: each.time_s)
-        if before and (kept := found.problem.price(before.on_edge)).time_s <= self._deadline_s:
-            return (
-                replace(kept, planner=found.planner) if 0 < found.profit - kept.profit < MIN_GAIN else found
-            )
+        kept = before and found.problem.price(before.on_edge)
+        if kept and kept.time_s <= self._deadline_s and 0 < found.profit - kept.profit < MIN_GAIN:
+            return replace(kept, planner=found.planner)
         return found
 
     def _best(self, graph: TaskGraph) -> Plan:
@@ -124,9 +119,8 @@ class Planning:
         ranked = plan(graph, self._planner)
         if not isinstance(self._planner, Exact):
             return ranked
-        short_first = topological_order(
-            graph.structure, graph.structure.work[:, DEVICE].argsort(kind="stable")
-        )
+        by_length = graph.structure.work[:, DEVICE].argsort(kind="stable")
+        short_first = topological_order(graph.structure, by_length)
         other = self._planner.plan(Problem(graph, order=task_ids(graph, short_first)))
         return replace(other, planner=ranked.planner) if other.profit > ranked.profit + MIN_GAIN else ranked
 
@@ -150,6 +144,5 @@ class Planning:
 
     def _has_drifted(self, request: Request, made: _Made) -> bool:
         change_ms = np.abs(self._times_ms(request) - made.times_ms)
-        return bool(
-            (change_ms > np.maximum(DRIFT * made.times_ms, NEGLIGIBLE * 1e3 * made.plan.time_s)).any()
-        )
+        allowed_ms = np.maximum(DRIFT * made.times_ms, NEGLIGIBLE * 1e3 * made.plan.time_s)
+        return bool((change_ms > allowed_ms).any())

@@ -85,12 +85,10 @@ class PipelineSession(Closing):
         frame = Frame(self._device, input_feed)
         frame.check(request.inputs)
         number, self._began_ms = next(self._frame_numbers), self._began_ms or frame.ledger.began_ms
-        placer = self._placer
-        choice = (
-            placer.choose(request, forced, frame)
-            if placer
-            else Choice(Placement(request.tasks), None, Reason.NO_EDGE)
-        )
+        if placer := self._placer:
+            choice = placer.choose(request, forced, frame)
+        else:
+            choice = Choice(Placement(request.tasks), None, Reason.NO_EDGE)
         frame.run(choice.placement, request.outputs)
         if placer:
             placer.learn(request, choice, frame)
@@ -130,7 +128,6 @@ class PipelineSession(Closing):
         latency_ms, device_j, edge = ledger.elapsed_ms, ledger.device_j(settings.watts), self._device.edge
         stages = ("probe", "device", "handling", "upload", "edge", "download", "rescue")
         times: dict[str, Any] = {f"{stage}_ms": ledger.ms[stage] for stage in stages}
-        costs = plan and plan.problem.costs
         return PipelineRecord(
             frame=number,
             time_s=(ledger.began_ms - (self._began_ms or 0)) / 1e3,
@@ -139,9 +136,7 @@ class PipelineSession(Closing):
             planned_ms=1e3 * plan.time_s if plan else math.nan,
             deadline_ms=settings.deadline_ms,
             device_j=device_j,
-            profit=1 - costs.time_weight * latency_ms / 1e3 - costs.energy_weight * device_j
-            if costs
-            else math.nan,
+            profit=plan.problem.profit(latency_ms / 1e3, device_j) if plan else math.nan,
             sent_bytes=ledger.sent_bytes,
             received_bytes=ledger.received_bytes,
             measured_edge_mbps=edge.uplink_mbps if edge and plan else math.nan,

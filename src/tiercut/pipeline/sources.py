@@ -66,9 +66,8 @@ def _origin(statement: ast.stmt, alias: ast.alias, name: str, scope: Globals) ->
     """The module that an imported name comes from, and its name there."""
     if not isinstance(statement, ast.ImportFrom):
         return alias.name, _EVERYTHING
-    module = importlib.util.resolve_name(
-        "." * statement.level + (statement.module or ""), scope.get("__package__")
-    )
+    written = "." * statement.level + (statement.module or "")
+    module = importlib.util.resolve_name(written, scope.get("__package__"))
     member = name if alias.name == _EVERYTHING else alias.name
     is_module = getattr(scope.get(name), "__name__", None) == f"{module}.{member}"
     return (f"{module}.{member}", _EVERYTHING) if is_module else (module, member)
@@ -116,13 +115,18 @@ def _names_set(node: ast.AST) -> Iterator[str]:
         yield _bound_by(node)
     elif isinstance(getattr(node, "ctx", None), ast.Store):  # `LIMITS["width"] = 3` sets LIMITS
         yield from (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
-    elif isinstance(node, ast.Expr) and isinstance(
-        method := getattr(node.value, "func", None), ast.Attribute
-    ):
+    elif method := _method_called(node):
         yield from _free_names(method)  # and so may `LIMITS.update(width=3)`
     else:
         for child in ast.iter_child_nodes(node):
             yield from _names_set(child)
+
+
+def _method_called(node: ast.AST) -> ast.Attribute | None:
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute() as method)):
+            return method
+    return None
 
 
 def _bound_by(alias: ast.alias) -> str:

@@ -6,6 +6,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -76,9 +77,8 @@ def function_task(
         # The result is copied too, since a function may fill the same buffer for the next frame.
         return copy_of(function(**{parameter: copy_of(value) for parameter, value in arguments.items()}))
 
-    return Task(
-        name, pin, wiring, lambda _: body, lambda: fingerprint(function), optional, _returns(function)
-    )
+    digest = partial(fingerprint, function)
+    return Task(name, pin, wiring, lambda _: body, digest, optional, _returns(function))
 
 
 def model_task(

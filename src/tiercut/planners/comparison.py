@@ -37,23 +37,26 @@ def plan_all(
 ) -> dict[str, list[Plan]]:
     """By the name of each graph, one plan of each planner."""
     made = [(spec, make_planner(spec)) for spec in planners]
-    plans = {}
-    for name, graph in graphs.items():
-        plans[name] = [
-            replace(plan(graph, each, transfers, time_limit_s), planner=spec) for spec, each in made
-        ]
-        on_progress(len(plans), len(graphs))
+    plans: dict[str, list[Plan]] = {name: [] for name in graphs}
+    for done, (name, graph) in enumerate(graphs.items(), start=1):
+        for spec, planner in made:
+            plans[name].append(replace(plan(graph, planner, transfers, time_limit_s), planner=spec))
+        on_progress(done, len(graphs))
     return plans
 
 
 def plan_means(plans: Sequence[Plan]) -> Means:
     """Means with 95% intervals."""
-    profit, time_s, energy_j = map(
-        mean_interval, np.transpose([(p.profit, p.time_s, p.energy_j) for p in plans])
-    )
+    prices = np.array([(each.profit, each.time_s, each.energy_j) for each in plans])
+    profit, time_s, energy_j = map(mean_interval, prices.T)
     proved = None if plans[0].bound is None else float(np.mean([each.proved for each in plans]))
     seconds = float(np.mean([each.seconds for each in plans]))
     return Means(plans[0].planner, len(plans), profit, time_s, energy_j, seconds, proved)
+
+
+def means_by_planner(plans: Mapping[str, Sequence[Plan]]) -> list[Means]:
+    """Of what `plan_all` returns."""
+    return [plan_means(column) for column in zip(*plans.values(), strict=True)]
 
 
 def trade_off(

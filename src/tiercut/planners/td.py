@@ -1,20 +1,19 @@
 """The DAG paper's temporal-difference baseline, read as Q-learning on the one graph."""
 
 from dataclasses import dataclass
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from tiercut.compiled import kernel
 from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.costs import Costs
+from tiercut.graphs.parts import Share
 from tiercut.graphs.price import advance, loss, new_state
 from tiercut.graphs.problem import Plan, Problem
 from tiercut.graphs.structure import DEVICE, EDGE, UNPINNED
 from tiercut.planners.blind import generator_for
 
-Share = Annotated[float, Field(ge=0, le=1)]
 DRAWS_AT_ONCE = 1_000_000
 
 

@@ -63,9 +63,8 @@ class Decoder(nn.Module):
             output = states[layer] = cell(output, states[layer][: len(output)])
         query = output.view_as(read)
         scores = (query @ window.mT).masked_fill(absent[:, None], -torch.inf)
-        logits: Tensor = self.choose(
-            self.mix(torch.cat([query, scores.softmax(-1) @ window, read], -1)).relu()
-        )
+        joined = torch.cat([query, scores.softmax(-1) @ window, read], -1)
+        logits: Tensor = self.choose(self.mix(joined).relu())
         return logits
 
 

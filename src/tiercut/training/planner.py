@@ -50,10 +50,8 @@ def train_planner(
     chosen = make_recipe(recipe)
     chosen = chosen if updates is None else chosen.model_copy(update={"updates": updates})
     lessons, described = _lessons(chosen, graphs, transfers)
-    settings = {"minutes": minutes, "seed": str(seed)} | described
-    record = PlannerRecord(
-        features=chosen.features, reach=chosen.reach, training=chosen.model_dump() | settings
-    )
+    settings = chosen.model_dump() | {"minutes": minutes, "seed": str(seed)} | described
+    record = PlannerRecord(features=chosen.features, reach=chosen.reach, training=settings)
     job = Job(chosen, lessons, seed, device, None if minutes is None else 60 * minutes)
     run_a3c(job, record, Path(output), workers or min(USUAL_WORKERS, joblib.cpu_count()), on_progress)
     return NeuralPlanner(output)

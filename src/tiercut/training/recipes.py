@@ -7,11 +7,10 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tiercut import plugins
 from tiercut.files.stored import Part
+from tiercut.graphs.parts import Share
 from tiercut.planners.neural.features import FeatureVersion
 
 MAX_WORKERS = 256
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Recipe(Part):

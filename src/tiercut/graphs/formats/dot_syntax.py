@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import pyparsing
@@ -69,9 +69,7 @@ class Drawing:
             for end in edge["points"]
         )
         if len(self.edges) + len(parents) * len(children) > MAX_EDGES:
-            raise InputError(
-                f"it has more than the {MAX_EDGES:,} edges that DOT may have. Use tiercut's JSON"
-            )
+            raise InputError(f"it has over the {MAX_EDGES:,} edges that DOT may have. Use tiercut's JSON")
         self.edges += [(parent, child, attributes) for parent in parents for child in children]
         return parents + children
 
@@ -91,9 +89,8 @@ def _parse(text: str) -> Statement:
 
 def _with_whole_words(text: str) -> str:
     """DOT's grammar ends a number at a letter, and would read 1e9 as 1. Quotes keep such a word whole."""
-    return re.sub(
-        rf"{_PROSE}|({_DIGITS_THEN_LETTERS})", lambda match: f'"{match[1]}"' if match[1] else match[0], text
-    )
+    prose_or_word = rf"{_PROSE}|({_DIGITS_THEN_LETTERS})"
+    return re.sub(prose_or_word, lambda match: f'"{match[1]}"' if match[1] else match[0], text)
 
 
 def _merged(edges: list[Arrow]) -> list[Arrow]:
@@ -113,10 +110,8 @@ def _check_size(text: str) -> None:
 
 
 def _statements(graph: Statement) -> list[Statement]:
-    listed = [
-        each for kind in ("nodes", "edges", "subgraphs") for same in graph[kind].values() for each in same
-    ]
-    return sorted(listed, key=lambda statement: statement["sequence"])
+    namesakes = (same for kind in ("nodes", "edges", "subgraphs") for same in graph[kind].values())
+    return sorted(chain.from_iterable(namesakes), key=lambda statement: statement["sequence"])
 
 
 def _attributes(statement: Statement) -> Attributes:

@@ -67,7 +67,6 @@ def read_wfformat(parsed: Content) -> Content:
 
 
 def _job(task: _Task, runtime_s: float | None, sizes: dict[str, float]) -> Job:
-    reads, writes = (
-        {file: sizes.get(file, 0) for file in files} for files in (task.input_files, task.output_files)
-    )
+    reads = {file: sizes.get(file, 0) for file in task.input_files}
+    writes = {file: sizes.get(file, 0) for file in task.output_files}
     return Job(task.id, amount(runtime_s, f"the runtime of task {task.id}"), reads, writes)

@@ -48,8 +48,8 @@ def open_for(costs: Costs, cells: Cells, pairs: int, task: int) -> int:
         start, others = costs.child_start, costs.children
     for subject in range(first, end):
         pairs = _open(costs, cells, pairs, subject)
-    for link in range(start[task], start[task + 1]):
-        pairs = _open(costs, cells, pairs, others[link])
+    for slot in range(start[task], start[task + 1]):
+        pairs = _open(costs, cells, pairs, others[slot])
     return pairs
 
 

@@ -16,9 +16,8 @@ from tiercut.graphs.costs import DEVICE_CPU, DOWNLINK, EDGE_CPU, UPLINK
 Path = tuple[int, int] | None  # where it leaves the uplink and the edge; None is the device's
 
 # Of the device, the uplink, the edge and the downlink.
-_STEADY_SHARES = np.vstack(
-    [np.eye(4), np.array([[0, 4, 0, 4], [2, 6, 0, 0], [2, 0, 0, 6], [2, 3, 0, 3]]) / 8]
-)
+_MIXED_SHARES = np.array([[0, 4, 0, 4], [2, 6, 0, 0], [2, 0, 0, 6], [2, 3, 0, 3]]) / 8
+_STEADY_SHARES = np.vstack([np.eye(4), _MIXED_SHARES])
 
 
 def steady_mixtures(tasks: int) -> Floats:

@@ -64,9 +64,8 @@ class Relaxation:
                 self._best_shares, highest = shares, relaxed.least_loss
             yield relaxed
             loads = self._loads(relaxed.sides)
-            placements.append(
-                ((loads @ self._energy_prices).sum(), Lengths.under(self.costs.time_weight * loads))
-            )
+            energy_loss = (loads @ self._energy_prices).sum()
+            placements.append((energy_loss, Lengths.under(self.costs.time_weight * loads)))
             shares, ceiling = _play(placements, list(shares))
             if ceiling <= highest + CLOSE_ENOUGH:
                 return

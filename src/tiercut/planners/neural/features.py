@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tiercut.graphs.arrays import Floats
+from tiercut.graphs.arrays import Floats, owners
 from tiercut.graphs.costs import Costs
 from tiercut.graphs.structure import DEVICE, EDGE
 from tiercut.planners.neural import ptre
@@ -82,7 +82,7 @@ def _children(costs: Costs, before: Floats) -> list[Floats]:
     """How many there are, which of the next tasks they are, and the load that comes before the first."""
     count, tasks = np.diff(costs.child_start), len(costs.order)
     first = np.where(count > 0, np.append(costs.children, tasks)[costs.child_start[:-1]], tasks)
-    parent = ptre.owners(costs.child_start)
+    parent = owners(costs.child_start)
     is_child = np.zeros((tasks, AHEAD + 1))
     is_child[parent, np.minimum(costs.children - parent - 1, AHEAD)] = 2
     return [count / 2, 2.0 * (count == 0), is_child, (before[first] - before[1:]) / 2]

@@ -5,10 +5,9 @@ from typing import TypeVar
 import numpy as np
 
 from tiercut.compiled import compilable
-from tiercut.graphs.arrays import Floats, Ints
+from tiercut.graphs.arrays import Floats, Ints, owners
 from tiercut.graphs.costs import Costs
 from tiercut.graphs.structure import DEVICE, EDGE
-from tiercut.planners.neural.ptre import owners
 
 Number = TypeVar("Number", float, Floats)
 

@@ -81,6 +81,6 @@ def _readiness(costs: Costs, outlook: Outlook, state: Floats, pull: Floats, task
 def _pull_on_children(costs: Costs, pull: Floats, task: int, seen: Floats) -> None:
     start, end = costs.child_start[task], costs.child_start[task + 1]
     seen[DEVICE] = seen[EDGE] = 0.0
-    for link in range(start, end):
+    for slot in range(start, end):
         for side in range(2):
-            seen[side] += pull[costs.children[link], side] / (end - start)
+            seen[side] += pull[costs.children[slot], side] / (end - start)

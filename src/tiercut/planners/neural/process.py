@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tiercut.compiled import borrowing, kernel
-from tiercut.graphs.arrays import Floats, Ints
+from tiercut.graphs.arrays import Floats, Ints, owners
 from tiercut.graphs.costs import FIRST_CELL, Costs
 from tiercut.graphs.price import ABSENT, advance, loss, new_state
 from tiercut.graphs.structure import UNPINNED
 from tiercut.planners.neural.features import Inputs
 from tiercut.planners.neural.loads import DOWN, LEAST_DOWN, LEAST_UP, mean_task_s, squash, task_loads
 from tiercut.planners.neural.observation import OBSERVED, STRANDED, Outlook, observe
-from tiercut.planners.neural.ptre import owners
 
 
 class _Progress(NamedTuple):
@@ -97,8 +96,8 @@ def _place(costs: Costs, outlook: Outlook, progress: _Progress, episode: int, ta
     _tally_stranded(costs, outlook, state, task, task, stranded)
     advance(costs, state, task, side)
     _tally_stranded(costs, outlook, state, task, task + 1, stranded)
-    for link in range(costs.child_start[task], costs.child_start[task + 1]):
-        progress.pull[episode, costs.children[link], side] += outlook.result_load[task]
+    for slot in range(costs.child_start[task], costs.child_start[task + 1]):
+        progress.pull[episode, costs.children[slot], side] += outlook.result_load[task]
     progress.sides[episode, task] = side
     progress.rewards[episode, task] = 1 / len(costs.order) - (loss(costs, state) - loss_before)
     return side

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiercut.graphs.arrays import Floats, Ints
+from tiercut.graphs.arrays import Floats, Ints, owners
 from tiercut.graphs.costs import Costs
 from tiercut.graphs.structure import DEVICE, EDGE
 
@@ -30,11 +30,6 @@ def information_vectors(costs: Costs, unit_s: float, unit_j: float) -> Floats:
     columns = [position, costs.up_s, edge_s, costs.down_s, local_s, offload_j, costs.device_watts * local_s]
     vectors: Floats = np.array(columns).T / [1, unit_s, unit_s, unit_s, unit_s, unit_j, unit_j]
     return vectors
-
-
-def owners(start: Ints) -> Ints:
-    """The task of each entry in a list that `start` divides by task."""
-    return np.arange(len(start) - 1).repeat(start[1:] - start[:-1])
 
 
 def _most_unlike(shares: Floats, task: Ints, neighbour: Ints) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tiercut.graphs.arrays import Floats
 from tiercut.graphs.costs import Transfers
-from tiercut.graphs.generator import PAPER_SIZES, Family, Split, paper_set
+from tiercut.graphs.generator import PAPER_SIZES, Family, Purpose, paper_set
 from tiercut.graphs.graph import TaskGraph
 from tiercut.planners.planner import Planner
 from tiercut.planners.registry import make_planner, plan
@@ -24,8 +24,8 @@ class Case(NamedTuple):
     mbps: float = PAPER_MBPS
     transfers: Transfers = "always"
 
-    def graphs(self, split: Split, count: int | None, seed: int) -> list[TaskGraph]:
-        made = paper_set(split, self.tasks, self.family, count, seed)
+    def graphs(self, purpose: Purpose, count: int | None, seed: int) -> list[TaskGraph]:
+        made = paper_set(purpose, self.tasks, self.family, count, seed)
         return [graph.with_system(uplink_mbps=self.mbps, downlink_mbps=self.mbps) for graph in made]
 
 
@@ -73,10 +73,9 @@ class Outcome:
 
     @classmethod
     def of(cls, result: dict[str, Any]) -> "Outcome":
-        profits, times = (
-            dict(zip(result["planners"], result[key], strict=True)) for key in ("profits", "median_ms")
-        )
-        return cls(profits, times, result["bound"], result["proved"])
+        profits = dict(zip(result["planners"], result["profits"], strict=True))
+        median_ms = dict(zip(result["planners"], result["median_ms"], strict=True))
+        return cls(profits, median_ms, result["bound"], result["proved"])
 
     def mean(self, planner: str) -> float:
         return float(self.profits[planner].mean())
