@@ -14,6 +14,24 @@ UNTITLED_AXES = """() => [...document.querySelectorAll(".figure")].flatMap((figu
     return numeric.length && !axes.some((key) => figure.layout[key]?.title?.text);
   }).map((side) => `figure ${number}: ${side}`))"""
 
+# Pairs of labels, written beside points, that cover each other.
+OVERLAPPING_LABELS = """() => {
+  const labels = [...document.querySelectorAll(".textpoint text")].map((label) =>
+    ({ text: label.textContent, box: label.getBoundingClientRect() }));
+  const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  return labels.flatMap((a, number) =>
+    labels.slice(0, number).filter((b) => meet(a.box, b.box)).map((b) => [a.text, b.text]));
+}"""
+
+
+def overlapping_labels(chromium, path):
+    """On the narrowest screen."""
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        page = browser.new_page(viewport={"width": min(WIDTHS_PX), "height": 900})
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-drawn] .textpoint", timeout=120_000)
+        return page.evaluate(OVERLAPPING_LABELS)
+
 
 def check(chromium, path):
     assert path.stat().st_size < MAX_BYTES

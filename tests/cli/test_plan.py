@@ -46,9 +46,8 @@ def test_generated_sets_get_means_with_intervals(cli, tmp_path):
     each = results(cli("plan", tmp_path / "test", "--json"))
     (means,) = results(cli("plan", tmp_path / "test", "--json", "--means"))
     assert means["profit"]["mean"] == pytest.approx(sum(plan["profit"] for plan in each) / 10)
-    assert (
-        "{mean:.4f} [{low:.4f}, {high:.4f}]".format(**means["profit"]) in cli("plan", tmp_path / "test").out
-    )
+    shown = "{mean:.4f} ({low:.4f} to {high:.4f})".format(**means["profit"])
+    assert shown in cli("plan", tmp_path / "test").out
 
 
 def test_a_smaller_set_is_not_mixed_into_a_larger_one(cli, tmp_path):

@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 
-from tiercut.profiles.log import LOG, to_log
+from tiercut.profiles.log import LOG, SIMULATED_LOG, to_log
 from tiercut.profiles.record import FrameRecord
 from tiercut.report.frames import add_frames
 from tiercut.report.page import Page
@@ -36,3 +36,19 @@ def test_a_live_log_shows_the_rates_that_were_measured_and_names_stay_text():
     np.testing.assert_array_equal(lines["edge link, as measured"], [np.nan, 40])
     assert "&lt;b&gt;mine" in lines
     assert "deadline" not in lines
+
+
+def test_the_deadline_and_the_true_rates_last_as_long_as_the_slowest_policy():
+    quick, slow = np.zeros(2, SIMULATED_LOG), np.zeros(2, SIMULATED_LOG)
+    quick["time_s"], quick["deadline_ms"], quick["edge_link_mbps"] = (0, 1), 100, (5, 6)
+    slow["time_s"], slow["deadline_ms"], slow["edge_link_mbps"] = (0, 9), (100, 200), (5, 7)
+    _, lines = drawn({"quick": quick, "slow": slow})
+    assert (lines["deadline"].tolist(), lines["edge link"].tolist()) == ([100, 200], [5, 7])
+
+
+def test_without_a_deadline_the_page_does_not_speak_of_one():
+    page, _ = drawn({"mine": to_log([FrameRecord(0, 0.0, -1, 0, 0)])})
+    words = " ".join(block.get("heading") or block.get("text", "") for block in page.blocks).lower()
+    assert "latency" in words
+    assert "deadline" not in words
+    assert "miss" not in words

@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from tiercut.cli import options
-from tiercut.cli.output import progress_bar, say, show_json, show_table
+from tiercut.cli.output import progress_bar
+from tiercut.cli.studies import show_and_save
 
 
 def study_dag(
@@ -48,9 +49,4 @@ def study_dag(
             sweep=Sweep(workers, scheduler, keep),
             on_progress=on_progress,
         )
-    if as_json:
-        show_json(study.summary())
-    else:
-        show_table(*study.table(), f"{study.description}\nPercentages are of exact's mean profit.")
-    study.write_report(report)
-    say(f"Saved the report as {report}")
+    show_and_save(study, report, as_json)

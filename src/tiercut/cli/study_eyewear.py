@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from tiercut.cli import options
-from tiercut.cli.output import progress_bar, say, show_json, show_table
+from tiercut.cli.output import progress_bar
+from tiercut.cli.studies import show_and_save
 
 
 def study_eyewear(
@@ -27,7 +28,6 @@ def study_eyewear(
 ) -> None:
     """Rerun the eyewear paper's experiments, and say which of its claims hold."""
     from tiercut.studies import eyewear
-    from tiercut.studies.eyewear.claims import HEADINGS
     from tiercut.sweeps import Sweep
 
     options.check_outputs([report], [edge_link, cloud_link])
@@ -43,9 +43,4 @@ def study_eyewear(
             sweep=Sweep(workers, scheduler, keep),
             on_progress=on_progress,
         )
-    if as_json:
-        show_json(study.summary())
-    else:
-        show_table(HEADINGS, [claim.cells() for claim in study.claims], study.description)
-    study.write_report(report)
-    say(f"Saved the report as {report}")
+    show_and_save(study, report, as_json)

@@ -14,9 +14,9 @@ def write_calibration_report(calibration: Calibration, path: PathLike) -> None:
     if calibration.idle_watts:
         page.text(f"Energy is counted above the idle {calibration.idle_watts:.3g} W.")
     for heading, line, axis, scale in (
-        ("Computing, priced by work", calibration.by_work, "Work of one run (MFLOP)", 1),
-        ("Computing, priced by time", calibration.by_time, "Time of one run (ms)", 1e3),
-        ("Sending", calibration.radio, "Time of one transfer (ms)", 1e3),
+        ("Computing, priced by work", calibration.by_work, "work of one run (MFLOP)", 1),
+        ("Computing, priced by time", calibration.by_time, "time of one run (ms)", 1e3),
+        ("Sending", calibration.radio, "time of one transfer (ms)", 1e3),
     ):
         if line:
             page.heading(heading)
@@ -25,7 +25,7 @@ def write_calibration_report(calibration: Calibration, path: PathLike) -> None:
 
 
 def _figure(line: Line, axis: str, scale: float) -> go.Figure:
-    xaxis, yaxis = ({"title": title, "rangemode": "tozero"} for title in (axis, "Energy of one run (J)"))
+    xaxis, yaxis = ({"title": title, "rangemode": "tozero"} for title in (axis, "energy of one run (J)"))
     figure = go.Figure(layout={"xaxis": xaxis, "yaxis": yaxis | {"exponentformat": "SI"}})
     end = max(line.amounts)
     figure.add_scatter(x=[0, end * scale], y=[0, end * line.slope], mode="lines", name="fit")

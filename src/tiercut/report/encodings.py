@@ -29,12 +29,11 @@ def encodings_figure(profile: Profile) -> go.Figure:
     for name, colour, symbol in zip(LOSSY, PALETTE, SYMBOLS, strict=False):
         _add_points(figure, profile, name, colour, symbol)
     line = {"color": MISS_COLOUR, "dash": "dash", "width": 1.5}
-    figure.add_hline(
-        profile.tolerance, line=line, annotation_text="tolerance", annotation_position="top left"
-    )
+    label = {"annotation_text": "tolerance", "annotation_position": "top left"}
+    figure.add_hline(profile.tolerance, line=line, **label)
     largest = max(profile.tolerance, *(each.error for cut in profile.cuts for each in cut.packings.values()))
-    figure.update_xaxes(title="Bytes saved (lossless / lossy)", ticksuffix="x", rangemode="tozero")
-    figure.update_yaxes(title=f"Error ({as_text(profile.measure)})", range=[-0.05 * largest, 1.15 * largest])
+    figure.update_xaxes(title="bytes saved (lossless / lossy)", ticksuffix="x", rangemode="tozero")
+    figure.update_yaxes(title=f"error ({as_text(profile.measure)})", range=[-0.05 * largest, 1.15 * largest])
     return figure.update_layout(showlegend=True)
 
 

@@ -30,7 +30,7 @@ def add_frames(page: Page, logs: Mapping[str, Log], blocks: int = 0) -> None:
     blocks = max(blocks, 1, *(int(log["edge_cut"].max()) for log in logs.values()))
     for name, log in logs.items():
         if np.ptp(log["device_cut"]) or np.ptp(log["edge_cut"]):
-            page.figure(_splits(as_text(name), log, blocks), 250)
+            _add(page, logs, _splits(as_text(name), log, blocks), 250)
         else:
             page.text(f"{name} kept to the split ({log['device_cut'][0]}, {log['edge_cut'][0]}).")
     add_outcomes(page, {as_text(name): log for name, log in logs.items()})
@@ -38,29 +38,51 @@ def add_frames(page: Page, logs: Mapping[str, Log], blocks: int = 0) -> None:
 
 def add_rates(page: Page, logs: Mapping[str, Log]) -> None:
     if (window := max(map(_window, logs.values()))) > 1:
-        page.text(
-            f"Each point below stands for {window:,} frames: their mean, or for a split the most common."
-        )
+        page.text(f"A point below stands for {window:,} frames: their mean, or for a split the most common.")
     page.heading("Link rates")
-    page.figure(_rates(next(iter(logs.values()))), 280)
+    first = next(iter(logs.values()))  # each policy measures for itself, but the true rates are those of all
+    _add(page, logs, _rates(_longest(logs) if _has(first, "edge_link_mbps") else first), 280)
 
 
 def add_outcomes(page: Page, logs: Mapping[str, Log]) -> None:
-    page.heading("Latency against the deadline")
-    page.text("A dot is a miss; where a point stands for several frames, the worst of them.")
-    page.figure(_latencies(logs))
-    page.heading("Misses so far")
-    page.figure(
-        _lines(logs, "frames missed", lambda log: _windowed(np.cumsum(log["missed"]), np.maximum)), 280
-    )
+    has_misses = any(log["missed"].any() for log in logs.values())
+    has_deadline = np.isfinite(_longest(logs)["deadline_ms"]).any()
+    page.heading("Latency against the deadline" if has_deadline else "Latency")
+    if has_misses:
+        page.text("A dot is a miss; where a point stands for several frames, the worst of them.")
+    elif has_deadline:
+        page.text("No frame missed it.")
+    _add(page, logs, _latencies(logs), 360)
+    if has_misses:
+        page.heading("Misses so far")
+        _add(page, logs, _lines(logs, "frames missed", _misses_so_far), 280)
     page.heading("Device energy (an estimate)")
-    page.figure(_lines(logs, "J a frame", lambda log: _means(log["device_j"])), 300)
+    _add(page, logs, _lines(logs, "J a frame", lambda log: _means(log["device_j"])), 300)
+
+
+def _add(page: Page, logs: Mapping[str, Log], figure: go.Figure, height_px: int) -> None:
+    """All figures span the same time, so that one can be read against another."""
+    if last_s := float(_longest(logs)["time_s"][-1]):
+        figure.update_xaxes(range=[-0.005 * last_s, 1.005 * last_s])
+    page.figure(figure.update_layout(margin_l=60), height_px)
+
+
+def _longest(logs: Mapping[str, Log]) -> Log:
+    return max(logs.values(), key=lambda log: log["time_s"][-1])
+
+
+def _has(log: Log, column: str) -> bool:
+    return column in (log.dtype.names or ())
+
+
+def _misses_so_far(log: Log) -> Column:
+    return _windowed(np.cumsum(log["missed"]), np.maximum)
 
 
 def _rates(log: Log) -> go.Figure:
     figure = _figure("Mbit/s")
-    simulated = "edge_link_mbps" in (log.dtype.names or ())
-    for tier in ("edge", "cloud") if "cloud_ms" in (log.dtype.names or ()) else ("edge",):
+    simulated = _has(log, "edge_link_mbps")
+    for tier in ("edge", "cloud") if _has(log, "cloud_ms") else ("edge",):
         mbps = log[f"{tier}_link_mbps" if simulated else f"measured_{tier}_mbps"]
         if np.nansum(mbps) > 0 or tier == "edge":
             name, mode = (f"{tier} link", "lines") if simulated else (f"{tier} link, as measured", "markers")
@@ -74,9 +96,8 @@ def _splits(name: str, log: Log, blocks: int) -> go.Figure:
     windows = np.split(log["device_cut"] * base + log["edge_cut"], _starts(log)[1:])
     cuts = np.divmod([np.bincount(window).argmax() for window in windows], base)
     labels = (f"{name}: on the device", "on the edge", "in the cloud")
-    for colour, label, top in zip(
-        TIER_COLOURS.values(), labels, (*cuts, np.full(len(windows), blocks)), strict=True
-    ):
+    tops = (*cuts, np.full(len(windows), blocks))
+    for colour, label, top in zip(TIER_COLOURS.values(), labels, tops, strict=True):
         _draw(figure, log, top, label, colour, fill="tonexty", line_shape="hv", line_width=0)
     return figure.update_layout(legend_traceorder="normal")
 
@@ -87,7 +108,7 @@ def _latencies(logs: Mapping[str, Log]) -> go.Figure:
         worst_ms = _windowed(np.where(log["missed"], log["latency_ms"], np.nan), np.fmax)
         style = {"mode": "markers", "showlegend": False, "legendgroup": name}
         _draw(figure, log, worst_ms, f"{name}: missed", colour, **style)
-    log = max(logs.values(), key=len)
+    log = _longest(logs)
     if np.isfinite(log["deadline_ms"]).any():
         dashed = {"line_dash": "dash", "line_shape": "hv", "line_width": 2}
         _draw(figure, log, log["deadline_ms"][_starts(log)], "deadline", MISS_COLOUR, **dashed)
@@ -95,20 +116,16 @@ def _latencies(logs: Mapping[str, Log]) -> go.Figure:
 
 
 def _lines(logs: Mapping[str, Log], unit: str, points_of: Callable[[Log], Column]) -> go.Figure:
-    figure = _figure(unit)
-    for (name, log), colour in zip(logs.items(), cycle(POLICY_COLOURS)):
-        _draw(figure, log, points_of(log), name, colour, legendgroup=name)
+    """The first policy is the one that the others are compared with, so it is drawn last, on top."""
+    figure, coloured = _figure(unit), list(zip(logs.items(), cycle(POLICY_COLOURS)))
+    for rank, ((name, log), colour) in reversed(list(enumerate(coloured))):
+        _draw(figure, log, points_of(log), name, colour, legendgroup=name, legendrank=rank)
     return figure
 
 
 def _figure(unit: str) -> go.Figure:
-    return go.Figure(
-        layout={
-            "xaxis_title": "time (s)",
-            "yaxis": {"title": unit, "rangemode": "tozero"},
-            "showlegend": True,
-        }
-    )
+    yaxis = {"title": unit, "rangemode": "tozero"}
+    return go.Figure(layout={"xaxis_title": "time (s)", "yaxis": yaxis, "showlegend": True})
 
 
 def _draw(figure: go.Figure, log: Log, points: Column, name: str, colour: str, **style: Any) -> None:

@@ -16,32 +16,33 @@ MAX_OUTLINED_BARS = 150
 def gantt_figure(steps: Iterable[Step], until_s: float | None = None) -> go.Figure:
     """Give two charts the same `until_s` to compare them."""
     ordered = sorted(steps, key=lambda step: step.start_s)
-    figure = go.Figure(
-        [_bars(name, [step for step in ordered if step.resource == name]) for name in RESOURCES]
-    )
+    until_s = until_s or max((step.end_s for step in ordered), default=1)
+    unit, scale = ("ms", 1e3) if until_s < 1 else ("s", 1)
+    figure = go.Figure()
+    for resource in RESOURCES:
+        own = [step for step in ordered if step.resource == resource]
+        figure.add_trace(_bars(resource, own, unit, scale))
     figure.update_layout(barmode="overlay", showlegend=False, uniformtext={"minsize": 10, "mode": "hide"})
-    figure.update_xaxes(title="Time (s)", range=[0, until_s] if until_s else None, rangemode="tozero")
+    figure.update_xaxes(title=f"time ({unit})", range=[0, scale * until_s])
     return figure.update_yaxes(tickvals=list(range(len(RESOURCES))), ticktext=RESOURCES, range=[3.5, -0.5])
 
 
-def _bars(resource: str, steps: list[Step]) -> go.Bar:
+def _bars(resource: str, steps: list[Step], unit: str, scale: float) -> go.Bar:
     steps = steps if len(steps) <= MAX_BARS else _merged(steps)
+    outline = {"color": "white", "width": 0.5 * (len(steps) <= MAX_OUTLINED_BARS)}
     return go.Bar(
         orientation="h",
         y=[RESOURCES.index(resource)] * len(steps),
-        base=[step.start_s for step in steps],
-        x=[step.end_s - step.start_s for step in steps],
+        base=[scale * step.start_s for step in steps],
+        x=[scale * (step.end_s - step.start_s) for step in steps],
         width=0.7,
         text=[as_text(step.name) for step in steps],
         textposition="inside",
         textangle=0,
         insidetextanchor="middle",
-        customdata=[step.end_s for step in steps],
-        hovertemplate="%{text}<br>%{base:.4g} to %{customdata:.4g} s<extra></extra>",
-        marker={
-            "color": COLOURS[resource],
-            "line": {"color": "white", "width": 0.5 * (len(steps) <= MAX_OUTLINED_BARS)},
-        },
+        customdata=[scale * step.end_s for step in steps],
+        hovertemplate="%{text}<br>%{base:.4g} to %{customdata:.4g} " + f"{unit}<extra></extra>",
+        marker={"color": COLOURS[resource], "line": outline},
     )
 
 

@@ -19,16 +19,13 @@ def write_run_report(path: PathLike, runs: Mapping[str, LiveRun], title: str, co
     """`runs` go by policy. `conditions` says what was emulated and what is estimated."""
     page = Page(title)
     page.text(conditions)
-    page.table(
-        ["policy", *HEADINGS.values()], [[policy, *cells(run.summary)] for policy, run in runs.items()]
-    )
+    rows = [[policy, *cells(run.summary)] for policy, run in runs.items()]
+    page.table(["policy", *HEADINGS.values()], rows)
     profile = next((run.profile for run in runs.values() if run.profile), None)
     add_frames(page, {policy: run.log for policy, run in runs.items()}, len(profile.blocks) if profile else 0)
     if profile:
         page.heading("The model's cuts")
-        page.text(
-            "A good cut is small and comes early. The first is the model's input, and the last its output."
-        )
+        page.text("A good cut is small and comes early. The first is the input, and the last the output.")
         page.figure(_cuts(profile))
         add_encodings(page, profile)
     page.save(path)
@@ -41,20 +38,11 @@ def _cuts(profile: Profile) -> go.Figure:
         "hovertext": [as_text(", ".join(cut.tensors)) for cut in profile.cuts],
         "text": [str(number) for number in range(len(profile.cuts))],
         "textposition": "top center",
+        "cliponaxis": False,
     }
     raw_kb = [cut.raw_bytes / 1e3 for cut in profile.cuts]
     sent_kb = [cut.packings["lossless"].bytes / 1e3 for cut in profile.cuts]
-    figure = go.Figure(
-        layout={"xaxis_title": "the device's time before the cut (ms)", "yaxis_title": "size (kB)"}
-    )
-    figure.add_scatter(
-        y=raw_kb,
-        name="in memory, with the cut's number",
-        mode="lines+markers+text",
-        line_color=PALETTE[7],
-        **shared,
-    )
-    figure.add_scatter(
-        y=sent_kb, name="on the wire, lossless", mode="lines+markers", line_color=PALETTE[0], **shared
-    )
-    return figure
+    figure = go.Figure(layout={"xaxis_title": "device time before the cut (ms)", "yaxis_title": "size (kB)"})
+    raw = {"name": "in memory, with the cut's number", "mode": "lines+markers+text", "line_color": PALETTE[7]}
+    sent = {"name": "on the wire, lossless", "mode": "lines+markers", "line_color": PALETTE[0]}
+    return figure.add_scatter(y=raw_kb, **raw, **shared).add_scatter(y=sent_kb, **sent, **shared)

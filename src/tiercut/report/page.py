@@ -17,14 +17,23 @@ PALETTE = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#0
 TIER_COLOURS = {"device": PALETTE[0], "edge": PALETTE[1], "cloud": PALETTE[2]}
 MISS_COLOUR = PALETTE[3]
 
+_AXIS = {
+    "gridcolor": "#e8e8e8",
+    "zerolinecolor": "#ccc",
+    "automargin": True,
+    "ticklabelstandoff": 3,
+    "title": {"standoff": 8, "font": {"size": 13}},
+}
 _THEME = go.layout.Template(
     layout={
         "colorway": PALETTE,
         "font": {"family": "system-ui, sans-serif", "size": 13},
-        "margin": {"l": 60, "r": 15, "t": 30, "b": 50},
-        "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0},
-        "xaxis": {"gridcolor": "#e8e8e8", "zerolinecolor": "#ccc", "automargin": True},
-        "yaxis": {"gridcolor": "#e8e8e8", "zerolinecolor": "#ccc", "automargin": True},
+        "margin": {"l": 50, "r": 15, "t": 30, "b": 45},
+        "paper_bgcolor": "rgba(0, 0, 0, 0)",
+        "plot_bgcolor": "rgba(0, 0, 0, 0)",
+        "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0, "tracegroupgap": 0},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
     }
 )
 
@@ -50,9 +59,11 @@ class Page:
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         self.blocks.append({"columns": columns, "rows": list(rows)})
 
-    def figure(self, figure: go.Figure, height_px: int = 360) -> None:
+    def figure(self, figure: go.Figure, height_px: int = 360, min_width_px: int = 0) -> None:
+        """On a screen that is narrower than `min_width_px`, the figure scrolls."""
         figure.update_layout(template=_THEME, height=height_px)
-        self.blocks.append({"figure": figure.to_json()})  # escapes "<", so it cannot end its script tag
+        described = figure.to_json()  # escapes "<", so it cannot end its script tag
+        self.blocks.append({"figure": described, "min_width_px": min_width_px})
 
     def save(self, path: PathLike) -> None:
         templates = jinja2.Environment(loader=jinja2.PackageLoader("tiercut.report", ""), autoescape=True)

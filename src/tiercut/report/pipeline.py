@@ -51,9 +51,7 @@ def _typical(run: PipelineRun) -> PipelineRecord | None:
 def _add_schedules(page: Page, planner: str, record: PipelineRecord) -> None:
     assert record.plan is not None
     page.heading(f"{planner}: planned and measured")
-    page.text(
-        f"Frame {record.frame}, a median one of the usual placement. A planned transfer includes its packing."
-    )
+    page.text(f"Frame {record.frame}, typical of the usual placement. Planned transfers include packing.")
     until_s = 1.02 * max(record.planned_ms, record.latency_ms) / 1e3
     charts = ("Planned", record.plan.steps, record.planned_ms), ("Measured", record.steps, record.latency_ms)
     for label, steps, total_ms in charts:
@@ -77,9 +75,8 @@ def _add_placements(page: Page, planner: str, log: Log, record: PipelineRecord) 
         colorbar={"tickvals": [0, 1], "ticktext": ["device", "edge"], "thickness": 12},
     )
     figure = go.Figure(heatmap, layout={"xaxis_title": "frame"})
-    figure.update_yaxes(
-        tickvals=list(range(len(tasks))), ticktext=[*map(as_text, tasks)], autorange="reversed"
-    )
+    names = [as_text(task) for task in tasks]
+    figure.update_yaxes(tickvals=list(range(len(tasks))), ticktext=names, autorange="reversed")
     page.heading(f"{planner}: where each task was placed")
     page.figure(figure, 110 + 20 * len(tasks))
 
@@ -97,4 +94,4 @@ def _add_tasks(page: Page, record: PipelineRecord) -> None:
         for task in record.plan.problem.graph.tasks
     ]
     page.heading("The tasks, as measured")
-    page.table(["task", "pin", "device ms", "edge ms", "result on the wire, kB"], rows)
+    page.table(["task", "pin", "device ms", "edge ms", "result kB on the wire"], rows)

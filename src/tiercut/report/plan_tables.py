@@ -4,28 +4,29 @@ from collections.abc import Sequence
 
 from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.problem import Plan
-from tiercut.intervals import Interval
 from tiercut.planners.comparison import Means
+from tiercut.report.summaries import interval_text
 
 Table = tuple[list[str], list[list[str]]]
 
+_PRICE_COLUMNS = ("planner", "profit", "time s", "energy J")
+
 
 def describe_graph(graph: TaskGraph) -> str:
-    system = graph.system
-    delay = f" with {system.rtt_ms:g} ms RTT" if system.rtt_ms else ""
+    system = {name: _rounded(value) for name, value in graph.system}
+    delay = " with a round trip of {rtt_ms} ms" if graph.system.rtt_ms else ""
     return (
-        f"{len(graph.tasks):,} tasks and {graph.edge_count:,} edges. The device does {system.device_rate:g} "
-        f"work/s at {system.device_watts:g} W, the edge {system.edge_rate:g}. The link is "
-        f"{system.uplink_mbps:g} Mbit/s up and {system.downlink_mbps:g} down{delay}. "
-        f"Alpha is {system.alpha:g}."
-    )
+        f"{_counted(len(graph.tasks), 'task')} and {_counted(graph.edge_count, 'edge')}. "
+        "The device does {device_rate} work/s at {device_watts} W, the edge {edge_rate}. "
+        "The link is {uplink_mbps} Mbit/s up and {downlink_mbps} down" + delay + ". Alpha is {alpha}."
+    ).format(**system)
 
 
 def describe_gain(plan: Plan) -> str:
     return (
-        f"With {plan.problem.transfers} transfers, {plan.planner} takes {_figure(plan.time_s)} s and "
-        f"{_figure(plan.energy_j)} J; all on the device takes {_figure(plan.local_time_s)} s and "
-        f"{_figure(plan.local_energy_j)} J."
+        f"With {plan.problem.transfers} transfers, {plan.planner} takes {_rounded(plan.time_s)} s and "
+        f"{_rounded(plan.energy_j)} J; all on the device takes {_rounded(plan.local_time_s)} s and "
+        f"{_rounded(plan.local_energy_j)} J."
     )
 
 
@@ -41,45 +42,35 @@ def describe_bound(plan: Plan) -> str:
 
 
 def plans_table(plans: Sequence[Plan]) -> Table:
-    columns = ["Planner", "Profit", "Time (s)", "Energy (J)", "Tasks on edge", "Planning (ms)"]
-    return columns, [
-        [
-            p.planner,
-            f"{p.profit:.4f}",
-            _figure(p.time_s),
-            _figure(p.energy_j),
-            f"{p.sides.sum():,}",
-            _ms(p.seconds),
-        ]
-        for p in plans
-    ]
+    return [*_PRICE_COLUMNS, "tasks on the edge", "planning ms"], [_plan_row(plan) for plan in plans]
+
+
+def _plan_row(plan: Plan) -> list[str]:
+    price = f"{plan.profit:z.4f}", _rounded(plan.time_s), _rounded(plan.energy_j)
+    return [plan.planner, *price, f"{plan.sides.sum():,}", _ms(plan.seconds)]
 
 
 def means_table(all_means: Sequence[Means]) -> Table:
-    columns = ["Planner", "Profit", "Time (s)", "Energy (J)", "Proved in rank order", "Planning (ms)"]
-    return columns, [
-        [
-            means.planner,
-            "{:.4f} [{:.4f}, {:.4f}]".format(*means.profit),
-            _interval(means.time_s),
-            _interval(means.energy_j),
-            "" if means.proved is None else f"{round(means.proved * means.graphs):,} of {means.graphs:,}",
-            _ms(means.seconds),
-        ]
-        for means in all_means
-    ]
+    return [*_PRICE_COLUMNS, "proved in rank order", "planning ms"], [*map(_means_row, all_means)]
+
+
+def _means_row(means: Means) -> list[str]:
+    profit = interval_text(means.profit, "{:z.4f}".format)
+    time_s, energy_j = interval_text(means.time_s, _rounded), interval_text(means.energy_j, _rounded)
+    proved = "" if means.proved is None else f"{round(means.proved * means.graphs):,} of {means.graphs:,}"
+    return [means.planner, profit, time_s, energy_j, proved, _ms(means.seconds)]
 
 
 def steps_table(plan: Plan) -> Table:
     rows = [[step.resource, step.name, f"{step.start_s:.6g}", f"{step.end_s:.6g}"] for step in plan.steps]
-    return ["Resource", "Step", "Start (s)", "End (s)"], rows
+    return ["resource", "step", "start s", "end s"], rows
 
 
-def _interval(interval: Interval) -> str:
-    return "{} [{}, {}]".format(*map(_figure, interval))
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
-def _figure(value: float) -> str:
+def _rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
 

@@ -7,10 +7,11 @@ import plotly.graph_objects as go
 
 from tiercut.files.disk import PathLike
 from tiercut.graphs.problem import Plan
-from tiercut.planners.comparison import Means, plan_means
-from tiercut.report import plan_tables, task_graph
+from tiercut.planners.comparison import Means, means_by_planner, plan_means
+from tiercut.report import plan_tables
 from tiercut.report.gantt import gantt_figure
 from tiercut.report.page import PALETTE, TIER_COLOURS, Page, as_text
+from tiercut.report.task_graph import add_graph
 
 MAX_GANTT_CHARTS = 4
 
@@ -22,10 +23,11 @@ def save_plan_report(
     name, first = next(iter(plans.items()))
     page = Page(f"Plans for {len(plans):,} task graphs" if len(plans) > 1 else f"Plan for {Path(name).name}")
     if len(plans) > 1:
-        _add_means(page, [plan_means(column) for column in zip(*plans.values(), strict=True)])
+        _add_means(page, means_by_planner(plans))
         page.heading(f"The first graph, {name}")
     _add_summary(page, first)
-    _add_placement(page, first[0])
+    page.heading(f"Where {first[0].planner} runs each task")
+    add_graph(page, first[0])
     _add_schedules(page, first[:MAX_GANTT_CHARTS])
     if by_alpha:
         _add_trade_off(page, by_alpha)
@@ -50,16 +52,6 @@ def _add_summary(page: Page, plans: Sequence[Plan]) -> None:
         page.figure(_profit_bars([plan_means([plan]) for plan in plans]), 110 + 32 * len(plans))
 
 
-def _add_placement(page: Page, plan: Plan) -> None:
-    page.heading(f"Where {plan.planner} runs each task")
-    if task_graph.can_draw(plan):
-        page.figure(task_graph.graph_figure(plan), 460)
-    else:
-        page.text(
-            f"Graphs are drawn up to {task_graph.MAX_TASKS:,} tasks and {task_graph.MAX_EDGES:,} edges."
-        )
-
-
 def _add_schedules(page: Page, plans: Sequence[Plan]) -> None:
     for plan in plans:
         page.heading(f"The schedule of {plan.planner}")
@@ -73,22 +65,24 @@ def _add_trade_off(page: Page, by_alpha: Mapping[float, Plan]) -> None:
         f"The plans of {some.planner} from alpha 0, where only energy counts, to 1, where only time does. "
         "The rank order depends on alpha too, so the curve can double back."
     )
-    figure = go.Figure(layout={"xaxis_title": "Time (s)", "yaxis_title": "Device energy (J)"})
+    figure = go.Figure(layout={"xaxis_title": "time (s)", "yaxis_title": "device energy (J)"})
     figure.add_scatter(
         x=[plan.time_s for plan in by_alpha.values()],
         y=[plan.energy_j for plan in by_alpha.values()],
         name="plans",
+        mode="lines+markers",
         line_color="#cccccc",
         marker={
             "color": list(by_alpha),
             "colorscale": "Cividis",
-            "colorbar": {"title": "Alpha", "thickness": 10},
+            "colorbar": {"title": "alpha", "thickness": 10},
         },
         hovertemplate="alpha %{marker.color}: %{x:.4g} s, %{y:.4g} J<extra></extra>",
     )
-    local = {"color": TIER_COLOURS["device"], "symbol": "x"}
-    figure.add_scatter(x=[some.local_time_s], y=[some.local_energy_j], name="all on the device", marker=local)
-    page.figure(figure.update_traces(marker_size=11, mode="lines+markers").update_yaxes(rangemode="tozero"))
+    local = {"mode": "markers", "marker": {"color": TIER_COLOURS["device"], "symbol": "x"}}
+    figure.add_scatter(x=[some.local_time_s], y=[some.local_energy_j], name="all on the device", **local)
+    figure.update_traces(marker_size=11).update_xaxes(rangemode="tozero").update_yaxes(rangemode="tozero")
+    page.figure(figure)
 
 
 def _profit_bars(all_means: list[Means]) -> go.Figure:
@@ -101,5 +95,5 @@ def _profit_bars(all_means: list[Means]) -> go.Figure:
         marker_color=PALETTE[0],
     )
     names = [as_text(means.planner) for means in all_means]
-    figure = go.Figure(bars, layout={"xaxis_title": "Profit (0 is all on the device)"})
+    figure = go.Figure(bars, layout={"xaxis_title": "profit (0 is all on the device)"})
     return figure.update_yaxes(tickvals=list(range(len(names))), ticktext=names, autorange="reversed")

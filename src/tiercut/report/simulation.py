@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tiercut.files.disk import PathLike
 from tiercut.intervals import Interval
-from tiercut.report.summaries import HEADINGS, cells, number_text
+from tiercut.report.summaries import HEADINGS, cells, interval_text, number_text
 from tiercut.simulation.comparison import COMPARED, Comparison, Result
 
 MAX_PHASES_SHOWN = 20
@@ -46,25 +46,25 @@ def write_simulation_report(comparison: Comparison, path: PathLike) -> None:
     page.text("The figures show the run on {edge_link} and {cloud_link}, seed {seed}.".format(**settings))
     add_frames(page, {name: run.log for name, run in firsts.items()}, len(comparison.profile.blocks))
     page.heading("Settings")
-    page.table(
-        ["setting", "value"], [(name, value) for name, value in settings.items() if value not in (None, "")]
-    )
+    stated = [(name, value) for name, value in settings.items() if value not in (None, "")]
+    page.table(["setting", "value"], stated)
     page.save(path)
 
 
 def _summaries(comparison: Comparison, runs: list[Result]) -> Table:
     rows = [[name, *cells(comparison.summary(name), list(HEADINGS))] for name in comparison.results]
     settings = runs[0].settings
-    edge, cloud = (
-        " or ".join(dict.fromkeys(run.settings[f"{tier}_link"] for run in runs)) for tier in ("edge", "cloud")
-    )
+    edge, cloud = _links(runs, "edge_link"), _links(runs, "cloud_link")
     goal = f"a deadline of {settings['deadline_ms']:g} ms" if settings["deadline_ms"] else "no deadline"
     size = f"{settings['frames']:,} frames" + (f", means of {len(runs)} runs" if len(runs) > 1 else "")
     goal = "a scenario" if settings["scenario"] else goal
     title = f"{settings['profile']} with {goal}, edge link {edge}, cloud link {cloud}."
-    return Table(
-        ["policy", *HEADINGS.values()], rows, f"{title}\n{size}. Energy is an estimate, for one frame"
-    )
+    title += f"\n{size}. Energy is an estimate, for one frame"
+    return Table(["policy", *HEADINGS.values()], rows, title)
+
+
+def _links(runs: list[Result], link: str) -> str:
+    return " or ".join(dict.fromkeys(run.settings[link] for run in runs))
 
 
 def _phases(comparison: Comparison) -> Table:
@@ -78,4 +78,4 @@ def _phases(comparison: Comparison) -> Table:
 
 
 def _interval(key: str, interval: Interval) -> str:
-    return "{} ({} to {})".format(*(number_text(key, value, "+") for value in interval))
+    return interval_text(interval, lambda value: number_text(key, value, "+"))

@@ -1,8 +1,10 @@
 """How the summary of a run, live or simulated, is headed and written."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+from tiercut.intervals import Interval
 
 HEADINGS = {
     "miss_rate": "missed %",
@@ -28,3 +30,9 @@ def number_text(key: str, value: float, sign: str = "") -> str:
         return f"{100 * value:{sign}.2f}"
     three_digits = max(2 - math.floor(math.log10(abs(value))), 0) if value and key != "switches" else 0
     return f"{value:{sign},.{min(three_digits, 6)}f}"
+
+
+def interval_text(interval: Interval, text_of: Callable[[float], str]) -> str:
+    """One value has no interval."""
+    mean, low, high = map(text_of, interval)
+    return mean if math.isnan(interval.low) else f"{mean} ({low} to {high})"

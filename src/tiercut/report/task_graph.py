@@ -1,73 +1,115 @@
-"""A task graph drawn in levels from left to right, coloured by side."""
+"""A task graph drawn in levels, coloured by side."""
+
+from typing import NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
 
-from tiercut.graphs.arrays import Floats
+from tiercut.graphs.arrays import Floats, Ints
 from tiercut.graphs.problem import Plan
 from tiercut.graphs.structure import DEVICE, EDGE, Structure
-from tiercut.report.page import TIER_COLOURS, as_text
+from tiercut.report.page import TIER_COLOURS, Page, as_text
 
 MAX_TASKS, MAX_EDGES = 2000, 10_000
-MAX_LABELS = 60
+MAX_LABELS, MAX_LABEL_LETTERS = 100, 22
+ROW_PX, LETTER_PX, MARGINS_PX = 36, 7.5, 110
+UNLABELLED_HEIGHT_PX = 460
 
 
-def can_draw(plan: Plan) -> bool:
-    return len(plan.order) <= MAX_TASKS and plan.problem.graph.edge_count <= MAX_EDGES
+class _Layout(NamedTuple):
+    level: Floats  # [task], from 1
+    across: Floats  # [task]: its place in its level, from 0 to 1
+    flows_down: bool  # rather than to the right
+    columns: int
+    rows: int
+
+    def points(self, level: Floats, across: Floats) -> dict[str, Floats]:
+        return {"x": across, "y": level} if self.flows_down else {"x": level, "y": across}
 
 
-def graph_figure(plan: Plan) -> go.Figure:
+def add_graph(page: Page, plan: Plan) -> None:
+    """Each label has a cell of its own, so that none overlaps another, however narrow the screen is."""
     structure = plan.problem.graph.structure
-    x, y = _layout(structure)
-    sides = np.empty_like(plan.sides)
+    if len(structure.ids) > MAX_TASKS or len(structure.parent) > MAX_EDGES:
+        page.text(f"Graphs are drawn up to {MAX_TASKS:,} tasks and {MAX_EDGES:,} edges.")
+        return
+    labels = [*map(_shortened, structure.ids)] if len(structure.ids) <= MAX_LABELS else []
+    layout = _layout(structure, may_flow_down=bool(labels))
+    figure = _figure(plan, layout, labels)
+    if labels:
+        width_px = layout.columns * LETTER_PX * (max(map(len, labels)) + 2) + MARGINS_PX / 2
+        page.figure(figure, layout.rows * ROW_PX + MARGINS_PX, round(width_px))
+    else:
+        page.figure(figure, UNLABELLED_HEIGHT_PX)
+
+
+def _shortened(name: str) -> str:
+    """Names in one graph tend to differ at their ends."""
+    return name if len(name) <= MAX_LABEL_LETTERS else "…" + name[1 - MAX_LABEL_LETTERS :]
+
+
+def _figure(plan: Plan, layout: _Layout, labels: list[str]) -> go.Figure:
+    structure, sides = plan.problem.graph.structure, np.empty_like(plan.sides)
     sides[plan.problem.costs.order] = plan.sides
     crosses = sides[structure.parent] != sides[structure.child]
-    figure = go.Figure()
+    figure = go.Figure(layout=_axes(layout))
     for name, chosen, colour in ("same side", ~crosses, "#cccccc"), ("changes side", crosses, "#555555"):
-        ends = structure.parent[chosen], structure.child[chosen]
-        xs, ys = (
-            np.c_[axis[ends[0]], axis[ends[1]], np.full(chosen.sum(), np.nan)].ravel() for axis in (x, y)
-        )
-        figure.add_scatter(
-            x=xs, y=ys, name=name, mode="lines", line={"color": colour, "width": 1}, hoverinfo="skip"
-        )
+        line = {"color": colour, "width": 1, "shape": "spline"}
+        points = _edge_points(layout, structure.parent[chosen], structure.child[chosen])
+        figure.add_scatter(**points, name=name, mode="lines", line=line, hoverinfo="skip")
     for name, side, symbol in ("device", DEVICE, "circle"), ("edge", EDGE, "square"):
         tasks = np.flatnonzero(sides == side)
-        labels = [as_text(structure.ids[task]) for task in tasks]
-        figure.add_trace(_tasks(name, x[tasks], y[tasks], labels, symbol, len(sides) <= MAX_LABELS))
-    figure.update_xaxes(
-        title="Level (data flows to the right)", showgrid=False, zeroline=False, tickformat="d"
+        figure.add_scatter(
+            **layout.points(layout.level[tasks], layout.across[tasks]),
+            name=f"on the {name}",
+            mode="markers+text" if labels else "markers",
+            text=[as_text(labels[task]) for task in tasks] if labels else None,
+            textposition="top center",
+            textfont={"size": 10, "shadow": "0 0 2px white, 0 0 2px white, 0 0 2px white"},
+            hovertext=[as_text(structure.ids[task]) for task in tasks],
+            hoverinfo="text",
+            cliponaxis=False,
+            marker={"color": TIER_COLOURS[name], "symbol": symbol, "size": 12 if labels else 6},
+        )
+    return figure
+
+
+def _edge_points(layout: _Layout, parent: Ints, child: Ints) -> dict[str, Floats]:
+    """An edge that skips a level bows out, or it would hide behind the tasks between its ends."""
+    level, across, gap = layout.level, layout.across, np.full(len(parent), np.nan)
+    skips = level[child] - level[parent] > 1
+    bow = 0.3 * across.min() * skips
+    middles = (level[parent] + level[child]) / 2, (across[parent] + across[child]) / 2 + bow
+    return layout.points(
+        np.column_stack([level[parent], middles[0], level[child], gap]).ravel(),
+        np.column_stack([across[parent], middles[1], across[child], gap]).ravel(),
     )
-    figure.update_xaxes(dtick=1 if x.max() < 12 else None, range=[0.5, x.max() + 0.5])
-    return figure.update_yaxes(visible=False)
 
 
-def _tasks(side: str, x: Floats, y: Floats, labels: list[str], symbol: str, is_small: bool) -> go.Scatter:
-    return go.Scatter(
-        x=x,
-        y=y,
-        name=f"on the {side}",
-        mode="markers+text" if is_small else "markers",
-        text=[label if len(label) <= 14 or "&" in label else "…" + label[-13:] for label in labels],
-        textposition="top center",
-        textfont={"size": 10},
-        hovertext=labels,
-        hoverinfo="text",
-        cliponaxis=False,
-        marker={"color": TIER_COLOURS[side], "symbol": symbol, "size": 12 if is_small else 6},
-    )
+def _axes(layout: _Layout) -> dict[str, object]:
+    depth = layout.level.max()
+    levels = {"showgrid": False, "zeroline": False, "tickformat": "d", "dtick": 1 if depth < 12 else None}
+    if layout.flows_down:
+        levels |= {"title": "level (data flows down)", "range": [depth + 0.5, 0.3]}
+        return {"xaxis": {"visible": False, "range": [0, 1]}, "yaxis": levels}
+    levels |= {"title": "level (data flows to the right)", "range": [0.5, depth + 0.5]}
+    return {"xaxis": levels, "yaxis": {"visible": False, "range": [1, 0]}}
 
 
-def _layout(structure: Structure) -> tuple[Floats, Floats]:
-    """A task's level is one past its deepest parent's. In a level, tasks follow their parents' heights."""
+def _layout(structure: Structure, may_flow_down: bool) -> _Layout:
+    """A task's level is one past its deepest parent's. In a level, tasks follow their parents' places."""
     parents: list[list[int]] = [[] for _ in structure.ids]
     for parent, child in zip(structure.parent, structure.child, strict=True):
         parents[child].append(parent)
-    level, height = np.zeros((2, len(parents)))
+    level, across = np.zeros((2, len(parents)))
     for task in structure.topological:
         level[task] = 1 + level[parents[task]].max(initial=0)
-    for number in np.unique(level):
+    numbers, widths = np.unique(level, return_counts=True)
+    for number in numbers:
         tasks = np.flatnonzero(level == number)
-        pull = [-height[parents[task]].mean() if parents[task] else 0 for task in tasks]
-        height[tasks[np.argsort(pull, kind="stable")]] = -(np.arange(len(tasks)) + 0.5) / len(tasks)
-    return level, height
+        pull = [across[parents[task]].mean() if parents[task] else 0 for task in tasks]
+        across[tasks[np.argsort(pull, kind="stable")]] = (np.arange(len(tasks)) + 0.5) / len(tasks)
+    depth, widest = len(numbers), int(widths.max())
+    if may_flow_down and depth > widest:  # a page has more room downwards
+        return _Layout(level, across, True, columns=widest, rows=depth)
+    return _Layout(level, across, False, columns=depth, rows=widest)

@@ -13,7 +13,7 @@ from tiercut.traces.summary import HEADINGS, rates_at_shares
 
 MAX_POINTS = 1500
 MAX_CURVES = 7  # the palette's distinct colours
-RATE_AXIS = {"title": "Rate (Mbit/s)", "rangemode": "tozero"}
+RATE_AXIS = {"title": "rate (Mbit/s)", "rangemode": "tozero"}
 
 
 def write_trace_report(parts: Sequence[Trace], path: PathLike) -> None:
@@ -38,7 +38,7 @@ def _over_time(trace: Trace) -> go.Figure:
         firsts = np.unique(np.searchsorted(trace.times_s, marks_s, side="right") - 1)
     edges = np.append(firsts, len(trace.mbps))
     times_s = trace.times_s[edges]
-    figure = go.Figure(layout={"xaxis": {"title": "Time (s)"}, "yaxis": RATE_AXIS, "hovermode": "x"})
+    figure = go.Figure(layout={"xaxis": {"title": "time (s)"}, "yaxis": RATE_AXIS, "hovermode": "x"})
 
     def draw(mbps: np.ndarray, width: float, **style: object) -> None:
         line = {"shape": "hv", "width": width, "color": PALETTE[0]}
@@ -55,9 +55,8 @@ def _over_time(trace: Trace) -> go.Figure:
 
 def _distribution(traces: Sequence[Trace]) -> go.Figure:
     shares = np.linspace(0, 1, 501)
-    figure = go.Figure(layout={"xaxis": RATE_AXIS, "yaxis": {"title": "Time at or below this rate (%)"}})
+    figure = go.Figure(layout={"xaxis": RATE_AXIS, "yaxis": {"title": "time at or below this rate (%)"}})
     for trace in traces:
-        figure.add_scatter(
-            x=rates_at_shares(trace, shares), y=100 * shares, mode="lines", name=as_text(trace.name)
-        )
+        rates_mbps = rates_at_shares(trace, shares)
+        figure.add_scatter(x=rates_mbps, y=100 * shares, mode="lines", name=as_text(trace.name))
     return figure

@@ -13,6 +13,7 @@ from tiercut.sweeps.backends import on_cluster, on_cores
 from tiercut.sweeps.kept import Kept, Result, load_result, save_result
 
 MAX_WORKERS = 1024
+logger = logging.getLogger("tiercut")
 
 Job = TypeVar("Job")
 
@@ -31,6 +32,11 @@ class Sweep:
         if self.workers and self.scheduler:
             raise InputError("Give a number of workers or a scheduler, not both: a cluster has its own.")
 
+    def with_defaults(self, *, in_one_process: bool, keep: PathLike | None = None) -> "Sweep":
+        """What the user left open. Short jobs are done before more processes could start and compile."""
+        workers = self.workers or (1 if in_one_process and not self.scheduler else None)
+        return Sweep(workers, self.scheduler, self.keep or keep)
+
     def run(
         self,
         function: Callable[[Job], Result],
@@ -45,9 +51,7 @@ class Sweep:
         paths = [kept.path_of(job) for job in jobs] if kept else []
         results = {index: result for index, path in enumerate(paths) if (result := load_result(path))}
         if results:
-            logging.getLogger("tiercut").info(
-                "%d of %d runs were kept in %s.", len(results), len(jobs), self.keep
-            )
+            logger.info("%d of %d runs were kept in %s.", len(results), len(jobs), self.keep)
         left = {index: job for index, job in enumerate(jobs) if index not in results}
         report = on_progress or (lambda done, total: None)
         report(len(results), len(jobs))

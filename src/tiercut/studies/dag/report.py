@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Rows = Mapping[Case, Outcome]
 
+LINES_PX = 420
 ABOUT = {
     "independent": "A task's result is drawn apart from its input, as the paper's text says. "
     "Here a planner has to choose.",
@@ -29,8 +30,13 @@ _COLOURS = {
     "edge": PALETTE[1],
     "greedy": PALETTE[0],
     "td": PALETTE[2],
+    "heft": PALETTE[5],
+    "greedy-finish": PALETTE[4],
+    "round-robin": PALETTE[7],
+    "random": PALETTE[7],
 }
-_COLOURS |= {"heft": PALETTE[5], "greedy-finish": PALETTE[4], "round-robin": PALETTE[7], "random": PALETTE[7]}
+_LOG_AXIS = {"type": "log", "dtick": "D2", "tickformat": "~g"}  # or 0.2 and 2,000 would both read "2"
+_SHARE_AXIS = "share of exact's profit (%)"
 _AXES = {"tasks": "tasks", "mbps": "bandwidth (Mbit/s)"}
 _DASHES = {"exact": "dot", "random": "dash", "greedy-finish": "dash"}
 
@@ -47,8 +53,8 @@ def write_report(study: "DagStudy", path: PathLike) -> None:
         _add_sweep(page, {case: study.outcomes[case] for case in cases})
     page.heading("Beyond the paper")
     page.text(
-        "Larger graphs, and data that moves only to cross sides. Shares are of exact's mean profit, "
-        "and can pass 100 where exact ran out of time."
+        "Larger graphs, and data that moves only to cross sides. A share can pass 100% where exact ran "
+        "out of time."
     )
     page.table(*study.table(BEYOND))
     page.heading("Training")
@@ -57,12 +63,8 @@ def write_report(study: "DagStudy", path: PathLike) -> None:
     page.heading("Planning time")
     page.text("The median for an independent graph, with its ordering and pricing, on this machine.")
     timed = {case: study.outcomes[case] for case in TABLES["independent"]}
-    page.figure(
-        _lines(timed, "tasks", "time (ms)", lambda row, name: row.median_ms[name]).update_yaxes(
-            type="log", dtick="D2"
-        ),
-        420,
-    )
+    times = _lines(timed, "tasks", "time (ms)", lambda row, name: row.median_ms[name])
+    page.figure(times.update_yaxes(_LOG_AXIS), LINES_PX)
     page.save(path)
 
 
@@ -75,15 +77,13 @@ def _add_table(page: Page, rows: Rows) -> None:
         "which no plan in this order can pass."
     )
     _profits(page, rows, "tasks", lambda name, case: TABLE_II.get((name, case.tasks)))
-    page.figure(
-        _lines(rows, "tasks", "share of exact's profit (%)", lambda row, name: 100 * row.share(name)), 420
-    )
+    page.figure(_lines(rows, "tasks", _SHARE_AXIS, lambda row, name: 100 * row.share(name)), LINES_PX)
 
 
 def _add_sweep(page: Page, rows: Rows) -> None:
     page.text("Mean profit on 12 tasks. The paper draws these curves, and gives no numbers for them.")
     _profits(page, rows, "mbps", lambda name, case: None)
-    page.figure(_lines(rows, "mbps", "mean profit", Outcome.mean), 420)
+    page.figure(_lines(rows, "mbps", "mean profit", Outcome.mean), LINES_PX)
 
 
 def _profits(page: Page, rows: Rows, across: str, published: Callable[[str, Case], float | None]) -> None:
@@ -91,9 +91,8 @@ def _profits(page: Page, rows: Rows, across: str, published: Callable[[str, Case
 
     def cell(name: str, case: Case) -> str:
         theirs = published(name, case)
-        return f"{rows[case].mean(name):z.3f}" + (
-            "" if theirs is None else f"\N{NO-BREAK SPACE}({theirs:.3f})"
-        )
+        ours = f"{rows[case].mean(name):z.3f}"
+        return ours if theirs is None else f"{ours}\N{NO-BREAK SPACE}({theirs:.3f})"
 
     lines = [[name, *(cell(name, case) for case in rows)] for name in _planners(rows)]
     lines += [
@@ -129,8 +128,8 @@ def _style(name: str) -> dict[str, Any]:
 
 
 def _curves(records: Mapping[str, PlannerRecord]) -> go.Figure:
-    axes = {"xaxis_title": "updates", "yaxis_title": "share of exact's profit (%)", "showlegend": True}
-    figure = go.Figure(layout=axes).update_xaxes(type="log", dtick="D2")  # trainings differ much in length
+    axes = {"xaxis_title": "updates", "yaxis_title": _SHARE_AXIS, "showlegend": True}
+    figure = go.Figure(layout=axes).update_xaxes(_LOG_AXIS)  # trainings differ much in length
     for name, record in records.items():
         trained = [point for point in record.curve if point.updates and point.share is not None]
         shares = [100 * (point.share or 0) for point in trained]

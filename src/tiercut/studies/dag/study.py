@@ -34,7 +34,10 @@ class DagStudy:
     @property
     def description(self) -> str:
         text = "{graphs} test graphs a row; exact has {time_limit_s:g} s for each. ".format(**self.settings)
+        text += (
+            "Percentages are of exact's mean profit. "
         text += "Neural is the shipped planner, the same at every rate"
+        )
         if not self.settings["retrained"]:
             return f"{text}: nothing was retrained."
         return f"{text}. Retrained was trained anew for each table and each rate, as in the paper."
@@ -87,10 +90,10 @@ def study_dag(
     """
     count = (QUICK_GRAPHS if quick else PAPER_COUNTS["test"]) if graphs is None else graphs
     limit_s = (QUICK_TIME_LIMIT_S if quick else 1.0) if time_limit_s is None else time_limit_s
-    if not 1 <= count <= MAX_GRAPHS or seed < 0:
-        raise InputError(
-            f"The graphs must number from 1 to {MAX_GRAPHS:,}, and the seed must not be negative."
-        )
+    if not 1 <= count <= MAX_GRAPHS:
+        raise InputError(f"The graphs must number from 1 to {MAX_GRAPHS:,}, not {count}.")
+    if seed < 0:
+        raise InputError(f"The seed must not be negative, as {seed} is.")
     sweep = sweep or Sweep()
     folder = Path(sweep.keep or cache_dir() / "dag")
     common = _planners(limit_s, planners)
@@ -99,12 +102,10 @@ def study_dag(
     for name, cases, planner in retrained(retrain, count, seed, folder, sweep.workers) if retrain else ():
         records[f"retrained, {name}"] = planner.record
         by_case |= {case: common | {"retrained": planner} for case in cases}
-    own_code = [
-        Path(spec.partition(".py:")[0] + ".py").read_bytes() for spec in planners if names_own_code(spec)
-    ]
+    own_files = (Path(spec.partition(".py:")[0] + ".py") for spec in planners if names_own_code(spec))
+    own_code = [file.read_bytes() for file in own_files]
     jobs = [CaseJob(case, count, seed, each, own_code) for case, each in by_case.items()]
-    workers = sweep.workers or (1 if quick and not sweep.scheduler else None)  # each process would compile
-    results = Sweep(workers, sweep.scheduler, folder).run(run_case, jobs, on_progress)
+    results = sweep.with_defaults(in_one_process=quick, keep=folder).run(run_case, jobs, on_progress)
     settings = {"graphs": count, "time_limit_s": limit_s, "seed": seed, "retrained": bool(retrain)}
     return DagStudy(settings, dict(zip(by_case, map(Outcome.of, results), strict=True)), records)
 

@@ -16,6 +16,7 @@ RULES = (
 )
 # Q-learning's and Neurosurgeon's misses, and Q-learning's savings over Neurosurgeon and Opt*, in % (Fig. 9).
 PAPER = {"weights": (10.8, 8.0, 39, 16), "deadlines": (10.1, 4.2, 41, 19)}
+AGENT_RANKS = (["q-learning"], ["sarsa"], ["expected-sarsa"], ["weighted-q", "double-q"])
 
 DEPARTURES = (
     "A step is one frame and one trace sample. It is priced at the sample after the one that was observed.",
@@ -65,33 +66,18 @@ def _of_scenario(scenario: str, means: Mapping[str, Means]) -> Iterator[Judged]:
     own_misses, their_misses, over_neurosurgeon, over_static = PAPER[scenario]
     agent, neurosurgeon = means["q-learning"], NEUROSURGEON[scenario]
     yield _misses("q-learning misses", own_misses, agent)
-    yield _order(
-        "The agents' order by misses",
-        means,
-        ["q-learning"],
-        ["sarsa"],
-        ["expected-sarsa"],
-        ["weighted-q", "double-q"],
-    )
+    yield _order("The agents' order by misses", means, *AGENT_RANKS)
     yield _misses(f"{neurosurgeon} misses", their_misses, means[neurosurgeon], or_fewer=False)
     yield _order("static (Opt*) misses more than the agent", means, ["q-learning"], ["static"])
     for other, percent in ((neurosurgeon, over_neurosurgeon), ("static", over_static)):
-        yield _saving(
-            f"q-learning's energy against {other}",
-            percent,
-            agent.energy_j.mean() / means[other].energy_j.mean(),
-        )
+        ratio = agent.energy_j.mean() / means[other].energy_j.mean()
+        yield _saving(f"q-learning's energy against {other}", percent, ratio)
     if scenario == "deadlines":
         yield _misses("static (Opt*) misses", 43.2, means["static"], or_fewer=False)
     else:
         full, low, recharged = agent.device_j.mean(0)
-        measured = f"{full:.2f}, {low:.2f}, {recharged:.2f} J"
-        yield (
-            "Device energy is least on a low battery",
-            "in interval 2",
-            measured,
-            bool(low < min(full, recharged)),
-        )
+        measured, holds = f"{full:.2f}, {low:.2f}, {recharged:.2f} J", bool(low < min(full, recharged))
+        yield "Device energy is least on a low battery", "in interval 2", measured, holds
 
 
 def _of_hardware(whole: HardwareFindings, pruned: HardwareFindings) -> Iterator[Judged]:

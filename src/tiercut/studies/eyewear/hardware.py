@@ -45,15 +45,9 @@ def run_hardware(job: HardwareJob) -> dict[str, Any]:
         "seed": training.seed + OTHER_DAY,
     }
     worn = training.model_copy(update=changes)
-    return {
-        "means": np.array(
-            [
-                [means_by_interval(Run(worn, start).play()) for start in _starts(run)]
-                for run in (whole, pruned)
-            ]
-        ),
-        "trained": np.array([run.summary["miss_rate"] for run in (whole, pruned)]),
-    }
+    trained = whole, pruned
+    means = [[means_by_interval(Run(worn, start).play()) for start in _starts(run)] for run in trained]
+    return {"means": np.array(means), "trained": np.array([run.summary["miss_rate"] for run in trained])}
 
 
 def _starts(trained: Any) -> list[Any]:

@@ -10,11 +10,12 @@ from plotly.subplots import make_subplots
 from tiercut.files.disk import PathLike
 from tiercut.intervals import mean_interval
 from tiercut.report.page import PALETTE, Page
+from tiercut.report.summaries import interval_text
 from tiercut.simulation.training import most_used
-from tiercut.studies.eyewear.claims import DEPARTURES, HEADINGS, RULES
+from tiercut.studies.eyewear.claims import DEPARTURES, RULES
 from tiercut.studies.eyewear.findings import Floats, HardwareFindings, Means, ScenarioFindings
 from tiercut.studies.eyewear.hardware import INTERVAL_FRAMES
-from tiercut.studies.eyewear.scenarios import WINDOWS_AN_INTERVAL
+from tiercut.studies.eyewear.scenarios import CURVES, WINDOWS_AN_INTERVAL
 
 if TYPE_CHECKING:
     from tiercut.studies.eyewear.study import EyewearStudy
@@ -25,16 +26,21 @@ TITLES = {
 }
 CURVE_AXES = {"reward": 1, "missed (%)": 100, "switches (%)": 100, "device (J)": 1, "edge (J)": 1}
 MOST_CHOSEN = 5
+HARDWARE_HEADINGS = (
+    "agent",
+    "missed by interval (%)",
+    "missed in all (%)",
+    "device by interval (kJ)",
+    "edge by interval (kJ)",
+)
 
 
 def write_report(study: "EyewearStudy", path: PathLike) -> None:
     page = Page("The eyewear paper, rerun")
-    page.text(
-        f"Kambale et al.'s experiments, simulated: {study.description} Energy is an estimate from constants."
-    )
+    page.text(f"Kambale et al.'s experiments, simulated: {study.description} Energy is an estimate.")
     page.heading("The paper's claims")
     page.text(RULES)
-    page.table(HEADINGS, [claim.cells() for claim in study.claims])
+    page.table(*study.table())
     for name, found in study.scenarios.items():
         page.heading(TITLES[name])
         _add_scenario(page, found, study.settings["frames"], study.settings["applications"])
@@ -49,14 +55,7 @@ def write_report(study: "EyewearStudy", path: PathLike) -> None:
 
 def _add_scenario(page: Page, found: ScenarioFindings, frames: int, applications: int) -> None:
     page.text("Means a frame over the whole scenario, with 95% intervals over applications.")
-    rows = [
-        [
-            name,
-            _with_interval(100 * m.miss_rate.reshape(applications, -1), 1),
-            *(_with_interval(j.reshape(applications, -1), 2) for j in (m.device_j, m.edge_j, m.energy_j)),
-        ]
-        for name, m in found.means.items()
-    ]
+    rows = [[name, *_scenario_cells(means, applications)] for name, means in found.means.items()]
     page.table(["policy", "missed (%)", "device (J)", "edge (J)", "both (J)"], rows)
     page.text(f"Moving averages over {frames // WINDOWS_AN_INTERVAL:,} steps, and over all runs.")
     page.figure(_curves(found.curves, frames), 850)
@@ -64,10 +63,7 @@ def _add_scenario(page: Page, found: ScenarioFindings, frames: int, applications
     page.figure(_bars(found.means, "missed (%)", lambda means: 100 * means.miss_rate))
     page.figure(_bars(found.means, "device and edge (J a frame)", lambda means: means.energy_j))
     page.text("Misses in the last tenth of each interval, once the agents have adapted.")
-    late = {
-        name: 100 * curve[:, 1].reshape(3, 10, -1)[:, -1].mean(1)[None]
-        for name, curve in found.curves.items()
-    }
+    late = {name: 100 * _late_misses(curve) for name, curve in found.curves.items()}
     page.figure(_interval_bars(late, "missed (%)"), 300)
     for agent in ("q-learning", "sarsa"):
         page.text(f"The {MOST_CHOSEN} splits that {agent} chose most in each interval of the first run.")
@@ -79,34 +75,33 @@ def _add_hardware(page: Page, found: HardwareFindings) -> None:
         "Q-learning under Algorithm 2, in three intervals of 20 minutes. "
         f"In training it missed {found.trained_miss_rate:.1%}."
     )
-    kilojoules = INTERVAL_FRAMES / 1000
-    rows = [
-        [
-            name,
-            _by_interval(100 * m.miss_rate),
-            _with_interval(100 * m.miss_rate, 1),
-            _by_interval(kilojoules * m.device_j),
-            _by_interval(kilojoules * m.edge_j),
-        ]
-        for name, m in found.means.items()
-    ]
-    page.table(
-        [
-            "agent",
-            "missed by interval (%)",
-            "missed in all (%)",
-            "device by interval (kJ)",
-            "edge by interval (kJ)",
-        ],
-        rows,
-    )
+    rows = [[name, *_hardware_cells(means)] for name, means in found.means.items()]
+    page.table(HARDWARE_HEADINGS, rows)
     page.figure(_bars(found.means, "missed (%)", lambda means: 100 * means.miss_rate), 280)
+
+
+def _scenario_cells(means: Means, applications: int) -> list[str]:
+    missed = _with_interval(100 * means.miss_rate.reshape(applications, -1), 1)
+    energies = means.device_j, means.edge_j, means.energy_j
+    return [missed, *(_with_interval(joules.reshape(applications, -1), 2) for joules in energies)]
+
+
+def _hardware_cells(means: Means) -> list[str]:
+    missed = 100 * means.miss_rate
+    kilojoules = (_by_interval(INTERVAL_FRAMES * joules / 1000) for joules in (means.device_j, means.edge_j))
+    return [_by_interval(missed), _with_interval(missed, 1), *kilojoules]
+
+
+def _late_misses(curve: Floats) -> Floats:
+    """The miss rate in the last tenth of each interval."""
+    by_interval = curve[:, CURVES.index("missed")].reshape(-1, WINDOWS_AN_INTERVAL)
+    late: Floats = by_interval[:, -WINDOWS_AN_INTERVAL // 10 :].mean(1)
+    return late
 
 
 def _with_interval(values: Floats, digits: int) -> str:
     """Rows are independent of each other; what lies in one row is not."""
-    mean, low, high = (f"{max(value, 0):.{digits}f}" for value in mean_interval(values.mean(1)))
-    return f"{mean} ({low} to {high})" if len(values) > 1 else mean
+    return interval_text(mean_interval(values.mean(1)), lambda value: f"{max(value, 0):.{digits}f}")
 
 
 def _by_interval(by_run_and_interval: Floats) -> str:
@@ -119,9 +114,8 @@ def _curves(curves: Mapping[str, Floats], frames: int) -> go.Figure:
     for row, (title, factor) in enumerate(CURVE_AXES.items(), start=1):
         for (name, curve), colour in zip(curves.items(), PALETTE, strict=False):
             style = {"line": {"color": colour, "width": 1.2}, "legendgroup": name, "showlegend": row == 1}
-            figure.add_scatter(
-                x0=step, dx=step, y=factor * curve[:, row - 1], name=name, row=row, col=1, **style
-            )
+            points = {"x0": step, "dx": step, "y": factor * curve[:, row - 1]}
+            figure.add_scatter(**points, name=name, row=row, col=1, **style)
         figure.update_yaxes(title=title, row=row)
     for boundary in (frames, 2 * frames):
         figure.add_vline(boundary, line={"color": "grey", "dash": "dot", "width": 1})
@@ -129,21 +123,18 @@ def _curves(curves: Mapping[str, Floats], frames: int) -> go.Figure:
 
 
 def _bars(means: Mapping[str, Means], unit: str, pick: Callable[[Means], Floats]) -> go.Figure:
-    return _interval_bars({name: pick(each) for name, each in means.items()}, unit)
+    return _interval_bars({name: pick(each).mean(0) for name, each in means.items()}, unit)
 
 
 def _interval_bars(values: Mapping[str, Floats], unit: str) -> go.Figure:
-    by_interval = np.transpose([each.mean(0) for each in values.values()])
-    bars = [
-        go.Bar(x=list(values), y=row, name=f"interval {number}") for number, row in enumerate(by_interval, 1)
-    ]
-    return go.Figure(bars, {"yaxis_title": unit, "xaxis_title": "policy"})
+    figure = go.Figure(layout={"yaxis_title": unit, "xaxis_title": "policy"})
+    for number, heights in enumerate(np.transpose(list(values.values())), start=1):
+        figure.add_bar(x=list(values), y=heights, name=f"interval {number}")
+    return figure
 
 
 def _most_chosen(found: ScenarioFindings, agent: str) -> go.Figure:
-    figure = go.Figure(
-        layout={"yaxis_title": "share of frames (%)", "xaxis_title": "split (device cut, edge cut)"}
-    )
+    figure = go.Figure(layout={"yaxis_title": "frames (%)", "xaxis_title": "split (device cut, edge cut)"})
     for number, uses in enumerate(found.uses[agent], start=1):
         splits = most_used(uses, MOST_CHOSEN)
         shares = [100 * uses[split] / uses.sum() for split in splits]

@@ -13,6 +13,7 @@ from tiercut.simulation.scenario import paper_scenarios
 WINDOWS_AN_INTERVAL = 500  # of the paper's 1,000 steps
 BASELINE_FRAMES = 10_000  # an interval; fewer in a short study
 NEUROSURGEON = {"weights": "neurosurgeon-energy", "deadlines": "neurosurgeon-latency"}
+SCENARIOS = tuple(NEUROSURGEON)
 CURVES = ("reward", "missed", "switches", "device_j", "edge_j")
 MEANS = ("miss_rate", "device_j", "edge_j")
 

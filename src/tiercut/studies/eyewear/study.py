@@ -1,7 +1,7 @@
 """The whole study."""
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from tiercut.simulation.run import OnProgress
 from tiercut.simulation.scenario import PAPER_PHASE_FRAMES
 from tiercut.simulation.setup import Setup, make_setup
 from tiercut.studies.eyewear.applications import random_application
-from tiercut.studies.eyewear.claims import Claim, judge
-from tiercut.studies.eyewear.findings import HardwareFindings, ScenarioFindings, hardware_findings
+from tiercut.studies.eyewear.claims import HEADINGS, Claim, judge
+from tiercut.studies.eyewear.findings import HardwareFindings, Means, ScenarioFindings, hardware_findings
 from tiercut.studies.eyewear.hardware import HardwareJob, run_hardware
-from tiercut.studies.eyewear.scenarios import NEUROSURGEON, WINDOWS_AN_INTERVAL, ScenarioJob, run_scenario
+from tiercut.studies.eyewear.scenarios import SCENARIOS, WINDOWS_AN_INTERVAL, ScenarioJob, run_scenario
 from tiercut.sweeps import Sweep
 
 PAPER_SIZE = {"applications": 10, "seeds": 10, "frames": PAPER_PHASE_FRAMES}
@@ -34,6 +34,10 @@ class EyewearStudy:
     def claims(self) -> list[Claim]:
         return judge(self.scenarios, self.hardware)
 
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """Headings, and each claim with its verdict."""
+        return HEADINGS, [claim.cells() for claim in self.claims]
+
     @property
     def description(self) -> str:
         text = (
@@ -45,19 +49,19 @@ class EyewearStudy:
         return text
 
     def summary(self) -> dict[str, Any]:
-        experiments: dict[str, Any] = self.scenarios | {
-            f"hardware, {name}": found for name, found in self.hardware.items()
-        }
-        means = {
-            name: {policy: m.summary() for policy, m in found.means.items()}
-            for name, found in experiments.items()
-        }
+        experiments = {name: found.means for name, found in self.scenarios.items()}
+        experiments |= {f"hardware, {name}": found.means for name, found in self.hardware.items()}
+        means = {name: _summaries(by_policy) for name, by_policy in experiments.items()}
         return self.settings | {"means": means, "claims": [claim._asdict() for claim in self.claims]}
 
     def write_report(self, path: PathLike) -> None:
         from tiercut.studies.eyewear.report import write_report  # Plotly takes a while to import
 
         write_report(self, path)
+
+
+def _summaries(by_policy: dict[str, Means]) -> dict[str, dict[str, float]]:
+    return {policy: means.summary() for policy, means in by_policy.items()}
 
 
 def study_eyewear(
@@ -80,22 +84,14 @@ def study_eyewear(
     setup = make_setup("yolov5n", edge_link, cloud_link, rescue=False, replay=True, seed=seed)
     if setup.cloud_link is None:
         raise InputError("The study needs a cloud link: the paper has three tiers.")
-    setups, sweep = _setups(setup, size["applications"], size["seeds"]), sweep or Sweep()
-    jobs: list[Any] = [
-        ScenarioJob(each, name, size["frames"]) for name, each in product(NEUROSURGEON, setups)
-    ]
-    jobs += [HardwareJob(_seeded(setup, seed + step), size["frames"]) for step in range(size["seeds"])]
-    workers = sweep.workers or (1 if quick and not sweep.scheduler else None)  # each process would compile
-    done = Sweep(workers, sweep.scheduler, sweep.keep or cache_dir() / "eyewear").run(_run, jobs, on_progress)
-    *by_scenario, hardware = np.split(np.array(done), [len(setups), 2 * len(setups)])
-    return EyewearStudy(
-        size | {"seed": seed, "edge_link": setup.edge_link.name, "cloud_link": setup.cloud_link.name},
-        {
-            name: ScenarioFindings.of(name, list(runs))
-            for name, runs in zip(NEUROSURGEON, by_scenario, strict=True)
-        },
-        hardware_findings(list(hardware)),
-    )
+    setups, frames = _setups(setup, size["applications"], size["seeds"]), size["frames"]
+    jobs: list[Any] = [ScenarioJob(each, name, frames) for name, each in product(SCENARIOS, setups)]
+    jobs += [HardwareJob(_seeded(setup, seed + step), frames) for step in range(size["seeds"])]
+    sweep = (sweep or Sweep()).with_defaults(in_one_process=quick, keep=cache_dir() / "eyewear")
+    done = iter(sweep.run(_run, jobs, on_progress))
+    scenarios = {name: ScenarioFindings.of(name, list(islice(done, len(setups)))) for name in SCENARIOS}
+    links = {"edge_link": setup.edge_link.name, "cloud_link": setup.cloud_link.name}
+    return EyewearStudy(size | {"seed": seed} | links, scenarios, hardware_findings(list(done)))
 
 
 def _run(job: ScenarioJob | HardwareJob) -> dict[str, Any]:
