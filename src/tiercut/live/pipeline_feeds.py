@@ -21,6 +21,10 @@ class _Input(NamedTuple):
     shape: tuple[int | None, ...] = ()
 
 
+_PIXELS = _Input("photo", "tensor(uint8)", (None, None, 3))
+_BATCH = _Input("photo", "tensor(float)", (1, 3, None, None))
+
+
 class _Inputs:
     """A pipeline's inputs, told as ONNX Runtime tells a model's."""
 
@@ -60,10 +64,8 @@ class PipelineFeeds(FileFeeds):
     @cached_property
     def _images(self) -> ImageReader:
         if self._normalize is None:
-            return ImageReader(_Input("photo", "tensor(uint8)", (None, None, 3)), "none", self._bgr, None)
-        return ImageReader(
-            _Input("photo", "tensor(float)", (1, 3, None, None)), self._normalize, self._bgr, None
-        )
+            return ImageReader(_PIXELS, "none", self._bgr, None)
+        return ImageReader(_BATCH, self._normalize, self._bgr, None)
 
 
 def pipeline_feeds(

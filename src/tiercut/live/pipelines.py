@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +10,8 @@ import numpy as np
 
 from tiercut.errors import WorkerError
 from tiercut.graphs.graph import TaskGraph
-from tiercut.live.running import address_of, check_pace, paced, session_keywords
+from tiercut.live.frame_loop import FrameLoop, Ran
+from tiercut.live.running import address_of, session_keywords
 from tiercut.live.testbed import Testbed
 from tiercut.pipeline.pipeline import Pipeline
 from tiercut.pipeline.record import PipelineRecord
@@ -19,7 +19,6 @@ from tiercut.pipeline.session import PipelineSession
 from tiercut.pipeline.tasks import Values
 from tiercut.profiles.log import Log
 from tiercut.profiles.record import FrameRecord
-from tiercut.profiles.summary import Tally, count
 
 MAX_SAMPLES = 3
 KEPT_RECORDS = 100
@@ -52,23 +51,19 @@ def run_pipeline(
     **session_options: Any,
 ) -> PipelineRun:
     """As `tiercut.run`. A switch is a frame whose placement is not that of the one before."""
-    frames = check_pace(len(feeds) if frames is None else frames, fps)
-    testbed = edge if isinstance(edge, Testbed) else None
-    log = np.zeros(frames, [*_COLUMNS.items(), *[("edge_link_mbps", float)] * bool(testbed)])
-    tally, latest = Tally.empty(), deque[PipelineRecord](maxlen=KEPT_RECORDS)
+    loop = FrameLoop(feeds, edge, frames, fps, on_frame, stop)
+    latest = deque[PipelineRecord](maxlen=KEPT_RECORDS)
+    true_rates = [("edge_link_mbps", float)] if loop.testbed else []
     with _session(pipeline, feeds, edge, session_options) as session:
-        began_s = time.monotonic()
-        for number, feed, rates_mbps in paced(feeds, frames, fps, testbed, stop):
-            outputs = session.run(None, feed, on_edge=on_edge)
+
+        def run_frame(feed: Values) -> Ran:
+            outputs = dict(zip(session.outputs, session.run(None, feed, on_edge=on_edge), strict=True))
             record = session.last
             assert record is not None
             latest.append(record)
-            log[number] = (*_row(record), *rates_mbps[:1])
-            count(tally, _as_frame_record(record))
-            if on_frame:
-                on_frame(record, dict(zip(session.outputs, outputs, strict=True)))
-        summary = tally.summary(time.monotonic() - began_s) | {"emulated": testbed is not None}
-    log = log[: summary["frames"]]
+            return Ran(record, outputs, _row(record), _as_frame_record(record))
+
+        summary, log = loop.run(run_frame, np.dtype([*_COLUMNS.items(), *true_rates]))
     return PipelineRun(summary | _own_summary(log), log, list(latest))
 
 
@@ -91,15 +86,13 @@ def _session(
 
 
 def _row(record: PipelineRecord) -> list[Any]:
-    return [
-        ";".join(sorted(record.on_edge)) if name == "on_edge" else getattr(record, name) for name in _COLUMNS
-    ]
+    on_edge = ";".join(sorted(record.on_edge))
+    return [on_edge if name == "on_edge" else getattr(record, name) for name in _COLUMNS]
 
 
 def _as_frame_record(record: PipelineRecord) -> FrameRecord:
-    return FrameRecord(
-        action=0, device_cut=0, edge_cut=0, **{name: getattr(record, name) for name in _TALLIED}
-    )
+    tallied = {name: getattr(record, name) for name in _TALLIED}
+    return FrameRecord(action=0, device_cut=0, edge_cut=0, **tallied)
 
 
 def _own_summary(log: Log) -> dict[str, Any]:

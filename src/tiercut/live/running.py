@@ -3,25 +3,20 @@
 import contextlib
 import math
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tiercut.arguments import NUMBER, WHOLE_NUMBER
 from tiercut.errors import DeadlineError, InputError, WorkerError
 from tiercut.files.disk import PathLike
+from tiercut.live.frame_loop import FrameLoop, Ran
 from tiercut.live.testbed import UNPACED, Testbed
 from tiercut.profiles.log import LOG, SIMULATED_LOG, Log
 from tiercut.profiles.profile import Profile
 from tiercut.profiles.record import FrameRecord
-from tiercut.profiles.summary import Tally, count
 from tiercut.session.session import Session
 from tiercut.session.settings import Feed
 
-MAX_FRAMES = 10_000_000
-STOP_CHECK_S = 0.1
 SAMPLES = 8
 SAMPLES_FOR_TOLERANCE = 256
 
@@ -48,46 +43,10 @@ def run(
     `on_frame` gets each record, and the outputs by name (none for a dropped frame). Setting `stop` ends
     the run after the frame under way.
     """
-    frames = check_pace(len(feeds) if frames is None else frames, fps)
-    testbed = edge if isinstance(edge, Testbed) else None
-    tally, log = Tally.empty(), np.zeros(frames, SIMULATED_LOG if testbed else LOG)
+    loop = FrameLoop(feeds, edge, frames, fps, on_frame, stop)
     with _session(model, feeds, edge, session_options) as session:
-        began_s = time.monotonic()
-        for number, feed, rates_mbps in paced(feeds, frames, fps, testbed, stop):
-            record, outputs = _frame(session, feed)
-            log[number] = (*record, *rates_mbps)
-            count(tally, record)
-            if on_frame:
-                on_frame(record, outputs)
-        summary = tally.summary(time.monotonic() - began_s) | {"emulated": testbed is not None}
-        return LiveRun(summary, log[: summary["frames"]], session.profile)
-
-
-def paced(
-    feeds: Sequence[Feed],
-    frames: int,
-    fps: float | None,
-    testbed: Testbed | None,
-    stop: threading.Event | None,
-) -> Iterator[tuple[int, Feed, tuple[float, ...]]]:
-    """Each frame's number and feed when it is due, and on the testbed the links' true rates then."""
-    if testbed:
-        testbed.play()
-    began_s = time.monotonic()
-    for number in range(frames):
-        feed = feeds[number % len(feeds)]
-        if number and not _sleep_until(began_s + number / (fps or math.inf), stop):
-            return
-        yield number, feed, testbed.rates_at(time.monotonic() - began_s) if testbed else ()
-
-
-def _sleep_until(due_s: float, stop: threading.Event | None) -> bool:
-    """False if it is stopped first. Not `stop.wait`, whose lock a signal handler could find held."""
-    while not (stop and stop.is_set()):
-        if (left_s := due_s - time.monotonic()) <= 0:
-            return True
-        time.sleep(min(left_s, STOP_CHECK_S))
-    return False
+        summary, log = loop.run(partial(_frame, session), SIMULATED_LOG if loop.testbed else LOG)
+        return LiveRun(summary, log, session.profile)
 
 
 def measure_profile(
@@ -114,16 +73,6 @@ def conditions(edge: Testbed | str) -> str:
     return (
         f"Speeds are emulated: {links}, round trips of {edge.rtt_ms:g} ms; slowed by: {slowdown}. {estimate}"
     )
-
-
-def check_pace(frames: int, fps: float | None) -> int:
-    WHOLE_NUMBER.require(frames=frames)
-    NUMBER.or_none.require(fps=fps)
-    if not 1 <= frames <= MAX_FRAMES:
-        raise InputError(f"The number of frames must be from 1 to {MAX_FRAMES:,}, not {frames}.")
-    if fps is not None and not fps >= 0.001:
-        raise InputError(f"The frame rate must be at least 0.001 a second, not {fps}.")
-    return frames
 
 
 def _session(model: PathLike, feeds: Sequence[Feed], edge: Testbed | str, options: dict[str, Any]) -> Session:
@@ -155,10 +104,11 @@ def _some_of(feeds: Sequence[Feed], most: int) -> list[Feed]:
     return [feeds[number] for number in range(0, len(feeds), math.ceil(len(feeds) / most))]
 
 
-def _frame(session: Session, feed: Feed) -> tuple[FrameRecord, dict[str, Any]]:
+def _frame(session: Session, feed: Feed) -> Ran:
     outputs = {}
     with contextlib.suppress(DeadlineError):
         values = session.run(None, feed)
         outputs = {output.name: value for output, value in zip(session.get_outputs(), values, strict=True)}
-    assert session.last is not None
-    return session.last, outputs
+    record = session.last
+    assert record is not None
+    return Ran(record, outputs, row=record, counted=record)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tiercut.errors import InputError
 from tiercut.files.disk import make_folder
 from tiercut.live.feeds import save_outputs
-from tiercut.live.running import check_pace
+from tiercut.live.frame_loop import check_pace
 
 OnProgress = Callable[[int, int], None]
 Outputs = Mapping[str, Any]

@@ -1,6 +1,6 @@
 import threading
 
-from tiercut.live.running import paced
+from tiercut.live.frame_loop import paced
 
 
 def test_a_stop_does_not_wait_for_the_next_frame():
