@@ -40,8 +40,10 @@ def test_a_profile_survives_saving_and_a_windows_editor(tmp_path, changes):
         ('{"format": 2, "new": 1}', "newer .* Upgrade tiercut"),
         ("[" * 100_000, "recursion"),
         ('{"name": 5}', "name: "),
+        ('{"edge_link": {"mbps": 5,\n"mbps": 9}}', 'duplicate key "mbps" at line 2'),
+        ('{"Name": "a", "edge_link": {"rttMs": 5}}', "edge_link.rttMs: .* as 'rtt_ms'; Name: .* as 'name'"),
     ],
-    ids=["newer", "nested", "wrong"],
+    ids=["newer", "nested", "wrong", "twice", "capitals"],
 )
 def test_a_stored_file_that_cannot_be_read_says_why(tmp_path, text, words):
     (tmp_path / "profile.json").write_text(text)

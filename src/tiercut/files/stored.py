@@ -2,7 +2,10 @@
 
 from typing import Any, ClassVar, Self
 
+import jiter
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic.alias_generators import to_snake
+from pydantic_core import ErrorDetails
 
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike, read_text, write_text
@@ -33,11 +36,12 @@ class Stored(Part):
         return number
 
     @classmethod
-    def parse(cls, text: str | bytes, source: PathLike) -> Self:
+    def parse(cls, text: str, source: PathLike) -> Self:
         try:
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            raise InputError(f"{source} cannot be read as a {cls.kind}: {describe(error)}.") from None
+            return cls.model_validate(parse_json(text))
+        except (InputError, ValidationError) as error:
+            problem = describe(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"{source} cannot be read as a {cls.kind}: {problem}.") from None
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -47,14 +51,31 @@ class Stored(Part):
         write_text(path, self.model_dump_json(indent=1, by_alias=True) + "\n")
 
 
+def parse_json(text: str) -> Any:
+    """Unlike pydantic's own parser, it refuses a key that is given twice. Its message names no file."""
+    try:
+        return jiter.from_json(text.encode(), catch_duplicate_keys=True)
+    except ValueError as error:
+        raise InputError(f"the JSON is broken: {error}") from None
+
+
 def describe(error: ValidationError) -> str:
-    """The first few problems, each with its place. A newer format explains all the others."""
+    """The first few problems, each with its place. A newer format or a misspelt key explains the others."""
     problems = error.errors(include_url=False)
-    problems = [problem for problem in problems if problem["loc"] == ("format",)] or problems
-    return "; ".join(_with_place(problem) for problem in problems[:PROBLEMS_SHOWN])
+    of_format = [problem for problem in problems if problem["loc"] == ("format",)]
+    shown = of_format or list(filter(_right_key, problems)) or problems
+    return "; ".join(map(_with_place, shown[:PROBLEMS_SHOWN]))
 
 
-def _with_place(problem: Any) -> str:
+def _with_place(problem: ErrorDetails) -> str:
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
-    message: str = problem["msg"].removeprefix("Value error, ")
+    message = problem["msg"].removeprefix("Value error, ")
+    if key := _right_key(problem):
+        message = f"keys are spelt in lower case, as {key!r}"
     return f"{place.lstrip('.')}: {message}" if place else message
+
+
+def _right_key(problem: ErrorDetails) -> str | None:
+    """Our spelling of an unknown key that has capitals, such as `Work` or `inputBytes`."""
+    key = str(problem["loc"][-1]) if problem["type"] == "extra_forbidden" else ""
+    return "_".join(to_snake(key).split()) if key != key.lower() else None
