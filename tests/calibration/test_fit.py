@@ -44,7 +44,7 @@ def test_known_constants_are_found_and_stored(cli, sheet, profile, tmp_path, che
     assert found == pytest.approx(expected | {"price_by": "work"})
     assert after.device_power.compute_j(mflop=3000, busy_ms=500) == pytest.approx(3.0)
     assert after.model_copy(update={"device_power": before.device_power}) == before
-    assert "Work of one run (MFLOP)" in check_page(tmp_path / "fit.html")
+    assert "work of one run (mflop)" in check_page(tmp_path / "fit.html").lower()
 
 
 def test_a_price_by_time_replaces_the_price_by_work(cli, sheet, profile):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tiercut.errors import InputError
 from tiercut.files.tables import parse_table, read_table
+from tiercut.traces.times import times_s
 
 
 def table(text):
@@ -34,7 +35,7 @@ def test_any_dialect_gives_the_same_values(rows, separator, decimal, line_end, q
     writer = csv.writer(text, delimiter=separator, lineterminator=line_end, quoting=quoting)
     writer.writerows([*title, ["Load", "Count", "Power (W)"], cells[0], *gap, *cells[1:], *gap])
     read = table(text.getvalue())
-    assert read.texts(read.find("LOAD")) == ["a, b"] * len(rows)
+    assert read.texts(read.find("LOAD")).tolist() == ["a, b"] * len(rows)
     assert (
         list(zip(read.numbers(read.find("count")), read.numbers(read.find("power_w")), strict=True)) == rows
     )
@@ -46,7 +47,13 @@ def test_any_dialect_gives_the_same_values(rows, separator, decimal, line_end, q
         ("1\n2.5", [""], [1, 2.5]),
         ("watts\n21,7\n16,1\n", ["watts"], [21.7, 16.1]),
         ("21,7\n16\n3,25\n", [""], [21.7, 16, 3.25]),
-        ("A title\n0,50\n1,60\n2,40\n", ["", ""], [50, 60, 40]),
+        ("A title\n" + "".join(f"{time},50\n" for time in range(10)), ["", ""], [50] * 10),
+        ("A title,\n\n0,50\n1,60\n2,40\n", ["", ""], [50, 60, 40]),
+        ("0 100\n1 200\n2 300\n", ["", ""], [100, 200, 300]),
+        ("t mbps\n1 100\n2 200\n", ["t", "mbps"], [100, 200]),
+        ("kbps\n1.234,5\n2.987,5\n1.345,5\n", ["kbps"], [1234.5, 2987.5, 1345.5]),
+        ("t,mbps\n0,50\n1,60\n2,40\n3", ["t", "mbps"], [50, 60, 40, np.nan]),
+        ("note,n\ncool,1\nit's 'hot'; humid,2\n", ["note", "n"], [1, 2]),
         ("0, 50\n1, 60\n", ["", ""], [50, 60]),
         ("  0,0   60,2\n  1,0   43,4\n", ["", ""], [60.2, 43.4]),
         ("# t rate\n0 1e3\n# paused\n1 2e3\n", ["t", "rate"], [1000, 2000]),
@@ -61,7 +68,7 @@ def test_any_dialect_gives_the_same_values(rows, separator, decimal, line_end, q
         ("a;b\n" + "0;1\n" * 400 + "0;1,5\n", ["a", "b"], [1] * 400 + [1.5]),
         ("a;b\n" + "0;1\n" * 400 + "0;1.5\n", ["a", "b"], [1] * 400 + [1.5]),
     ],
-    ids=range(17),
+    ids=range(23),
 )
 def test_spellings(text, columns, last):
     assert table(text).columns == columns
@@ -81,11 +88,12 @@ def test_spellings(text, columns, last):
         ("01/03/2024 10:00:00", "01/03/2024 10:00:03"),
         ("1 Mar 2024 23:59:58", "2 Mar 2024 00:00:01"),
         ("Fri Mar 1 23:59:58 2024", "Sat Mar 2 00:00:01 2024"),
+        ("31 May 2024 23:59:58", "1 Jun 2024 00:00:01"),
         ("23:59:58", "00:00:01"),
     ],
 )
 def test_dates_become_seconds(dates):
-    assert np.diff(table("when,x\n{},1\n{},2\n".format(*dates)).seconds(0)).tolist() == [3]
+    assert np.diff(times_s(table("when,x\n{},1\n{},2\n".format(*dates)), 0)).tolist() == [3]
 
 
 @pytest.mark.parametrize(
@@ -101,12 +109,14 @@ def test_dates_become_seconds(dates):
         ('a,b\n"1,234",1\n987,2\n', "decimals or thousands"),
         ("a;b\n1.234;1\n987;2\n", "decimals or thousands"),
         ("a,b\n01/03/2024 23:59:59,1\n02/03/2024 00:00:00,2\n", "day or the month"),
+        ("mbps\n10,5\n20,5\n30,5\n", "'10,5' could be one number or two"),
+        ("0,50\n1,60\n2,40\n3", "'0,50' could be one number or two"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_an_unclear_table_gets_its_cause(text, cause):
     with pytest.raises(InputError, match=rf"t\.csv.*{cause}"):
-        table(text).seconds(0)
+        times_s(table(text), 0)
 
 
 def test_places_are_the_files_own_lines(tmp_path):
@@ -126,4 +136,4 @@ def test_two_columns_of_one_name_are_not_chosen_between():
 def test_any_text_is_read_or_refused(text):
     with suppress(InputError):
         read = table(text)
-        assert all(len(read.seconds(column)) == len(read) for column in range(len(read.columns)))
+        assert all(len(times_s(read, column)) == len(read) for column in range(len(read.columns)))

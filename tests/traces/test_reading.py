@@ -32,7 +32,7 @@ def read(tmp_path):
         ),
         ("Time,Mbit/s\n45352.5,8\n45352.50001157,0\n45352.50003472,4\n45352.5000463,2\n", {}),
         ("Zeit;Mbit/s\n0;8\n1;0\n3;4\n4;2\n", {}),
-        ("Uplink of the van in kbps\n0,8000\n1,0\n3,4000\n4,2000\n", {}),
+        ("Uplink of the van in kbps,\n0,8000\n1,0\n3,4000\n4,2000\n", {}),
         ("t,down,up\n0,1,8e6\n1,1,0\n3,1,4e6\n4,1,2e6\n", {"column": "UP", "unit": "bps"}),
         ("A 1 Gbps link, 20 ms away\n0 8\n1 0\n3 4\n4 2\n", {}),
         ("0 1 8\n1 1 0\n3 1 4\n4 1 2\n", {"column": 3}),
@@ -104,8 +104,9 @@ def test_rows_of_one_time_share_its_span(read):
         ("mbps,mbps\n1,2\n", "--column 1"),
         ("time,mbps\n00:58,5\n00:59,6\n", "hours and minutes, or minutes and seconds.*--period-s"),
         ("duration_s,mbps\n1,5\n0,6\n", "line 3: '0' is not a time"),
+        ("time,mbps\n2024-03-01 10:00:00,5\n01/04/2024 10:00:01,6\n", "line 3: '01/04.*' is not a time"),
     ],
-    ids=range(27),
+    ids=range(28),
 )
 def test_an_unclear_file_gets_its_cause_and_remedy(read, text, message):
     with pytest.raises(InputError, match=re.compile(rf"t\.csv.*{message}", re.DOTALL)):

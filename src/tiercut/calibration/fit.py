@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tiercut.calibration.readings import Reading, read_readings
+from tiercut.calibration.readings import LOADS, Reading, read_readings
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
 from tiercut.profiles.profile import Power, Profile
@@ -14,6 +14,7 @@ log = logging.getLogger("tiercut")
 
 PJ_PER_FLOP_IN_J_PER_MFLOP = 1e6
 DOUBTFUL_ERROR = 0.25
+HEADINGS = ["constant", "value", "loads", "error of fit", "used"]
 
 
 class Line(NamedTuple):
@@ -85,24 +86,19 @@ class Calibration:
         return profile.model_copy(update={field: self.power(getattr(profile, field))})
 
 
-HEADINGS = ["constant", "value", "loads", "error of fit", "used"]
-
-
 def calibrate(readings: PathLike, price_by: str | None = None) -> Calibration:
     """Fit a CSV of readings. Computing is priced by "work" or by "time"; by default, by the better fit."""
     if price_by not in (None, "work", "time"):
         raise InputError(f"Computing is priced by work or by time, not by {price_by!r}.")
     rows = read_readings(readings)
-    idle, compute, send = ([row for row in rows if row.load == load] for load in ("idle", "compute", "send"))
+    idle, compute, send = ([row for row in rows if row.load == load] for load in LOADS)
     if not compute and not send:
         raise InputError(f"{readings} has no compute or send load, so there is nothing to fit.")
     idle_watts = sum(row.joules for row in idle) / sum(row.seconds for row in idle) if idle else 0.0
     counted = [row for row in compute if row.mflop > 0]
     by_work = _line(counted, [row.mflop for row in counted], idle_watts, readings)
-    by_time, radio = (
-        _line(some, [row.seconds / row.runs for row in some], idle_watts, readings)
-        for some in (compute, send)
-    )
+    by_time = _line(compute, [row.seconds_a_run for row in compute], idle_watts, readings)
+    radio = _line(send, [row.seconds_a_run for row in send], idle_watts, readings)
     if price_by == "work" and not by_work:
         raise InputError(f"{readings} gives no compute load's mflop, so computing cannot be priced by work.")
     result = Calibration(idle_watts, by_work, by_time, radio, price_by or _better(by_work, by_time))
@@ -124,8 +120,9 @@ def _line(rows: list[Reading], amounts: list[float], idle_watts: float, source: 
 
 def _better(by_work: Line | None, by_time: Line | None) -> str:
     """Time, unless work has shown on several loads that it fits better."""
-    comparable = by_work and by_time and 1 < len(by_work.joules) == len(by_time.joules)
-    return "work" if comparable and by_work and by_time and by_work.error < by_time.error else "time"
+    if by_work and by_time and 1 < len(by_work.joules) == len(by_time.joules):
+        return "work" if by_work.error < by_time.error else "time"
+    return "time"
 
 
 def _warn_of_doubts(result: Calibration, source: PathLike) -> None:

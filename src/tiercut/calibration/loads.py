@@ -1,7 +1,6 @@
 """Steady loads of one kind each, to run while someone reads a power meter."""
 
 import logging
-import math
 import os
 import time
 from collections import deque
@@ -36,10 +35,12 @@ class Load(NamedTuple):
     run_until: Callable[[float], int]  # takes a time by `time.monotonic`, and returns the number of runs
     mflop: float | None = None
     bytes: int | None = None
+    warm_up: Callable[[], object] = lambda: None  # loading and the first run are no part of a load
 
     def __str__(self) -> str:
-        size = f", {self.mflop:,.4g} MFLOP" if self.mflop else f", {self.bytes:,} bytes" if self.bytes else ""
-        return self.name + size
+        if self.mflop:
+            return f"{self.name}, {self.mflop:,.4g} MFLOP"
+        return f"{self.name}, {self.bytes:,} bytes" if self.bytes else self.name
 
 
 def drive_loads(
@@ -58,14 +59,16 @@ def drive_loads(
     _check(readings, seconds)
     security = Security(keys, plaintext)
     feed = dict(feed or example_feed(open_session(model, options)))
-    cuts = find_cuts(parsed := Model(model), feed, count=COMPUTE_LOADS - 1, options=options)
+    parsed = Model(model)
+    cuts = find_cuts(parsed, feed, count=COMPUTE_LOADS - 1, options=options)
     with ExitStack() as stack:
         hop = _connect(stack, edge, parsed, security) if edge else None
         blocks = Blocks(parsed, [cut.tensors for cut in cuts], options)
         stack.callback(blocks.close)
-        loads = [Load("idle", _rest), *_compute_loads(blocks, cuts, feed), *_send_loads(hop, cuts)]
+        send_loads = _send_loads(hop, cuts) if hop else []
+        loads = [Load("idle", _rest), *_compute_loads(blocks, cuts, feed), *send_loads]
         for number, load in enumerate(loads, 1):
-            _get_ready(load, blocks, number - 1)
+            load.warm_up()
             before_load(f"Load {number} of {len(loads)}: {load}, for {seconds:g} s.")
             _append(Path(readings), _drive(load, seconds))
 
@@ -102,13 +105,6 @@ def _append(sheet: Path, row: list[object]) -> None:
     write_text(sheet, "\n".join([*lines, added, ""]))
 
 
-def _get_ready(load: Load, blocks: Blocks, stop: int) -> None:
-    """Loading and the first run are no part of a load."""
-    if load.name == "compute":
-        blocks.fuse(0, stop)
-        load.run_until(-math.inf)
-
-
 def _rest(until: float) -> int:
     time.sleep(max(until - time.monotonic(), 0))
     return 1
@@ -122,16 +118,20 @@ def _compute_loads(blocks: Blocks, cuts: Sequence[Cut], feed: dict[str, Any]) ->
             runs += 1
         return runs
 
+    def warm_up(stop: int) -> None:
+        blocks.fuse(0, stop)
+        blocks.run(0, stop, feed)
+
     for stop in range(1, len(cuts)):
-        yield Load("compute", partial(compute, stop), mflop=round(cuts[stop].mflop_before, 6))
+        mflop = round(cuts[stop].mflop_before, 6)
+        yield Load("compute", partial(compute, stop), mflop, warm_up=partial(warm_up, stop))
 
 
-def _send_loads(hop: Hop | None, cuts: Sequence[Cut]) -> Iterator[Load]:
+def _send_loads(hop: Hop, cuts: Sequence[Cut]) -> Iterator[Load]:
     """The smallest, the middle and the largest of the cuts' sizes."""
     sizes = sorted(min(max(cut.bytes, SENT_BYTES[0]), SENT_BYTES[1]) for cut in cuts[:-1])
     for size in sorted({sizes[0], sizes[len(sizes) // 2], sizes[-1]}):
-        if hop:
-            yield Load("send", partial(_send, hop, os.urandom(size)), bytes=size)
+        yield Load("send", partial(_send, hop, os.urandom(size)), bytes=size)
 
 
 def _send(hop: Hop, payload: bytes, until: float) -> int:

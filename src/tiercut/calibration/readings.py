@@ -1,7 +1,6 @@
 """The sheet of meter readings: one row for each load."""
 
 import math
-import re
 from typing import NamedTuple
 
 from tiercut.errors import InputError
@@ -10,14 +9,13 @@ from tiercut.files.tables import Table, read_table
 
 LOADS = ("idle", "compute", "send")
 MAX_ROWS = 10_000
-MAX_NUMBER = 1e15
 
-# A meter's column, its other names, and the joules in one unit of it. Watts are a mean over the load.
+# The other names that a meter's column may have.
 METERS = {
-    "watts": (("w", "power_w", "mean_watts"), None),
-    "joules": (("j", "energy_j"), 1.0),
-    "wh": (("watt_hours", "energy_wh"), 3600.0),
-    "mwh": (("energy_mwh",), 3.6),
+    "watts": ("w", "power_w", "mean_watts"),
+    "joules": ("j", "energy_j"),
+    "wh": ("watt_hours", "energy_wh"),
+    "mwh": ("energy_mwh",),
 }
 
 
@@ -28,38 +26,26 @@ class Reading(NamedTuple):
     mflop: float  # of one run; NaN if not given
     joules: float
 
+    @property
+    def seconds_a_run(self) -> float:
+        return self.seconds / self.runs
+
 
 def read_readings(path: PathLike) -> list[Reading]:
-    table = read_table(path)
-    if len(table) > MAX_ROWS:
-        raise InputError(f"{path} has {len(table):,} rows; the limit is {MAX_ROWS:,}. Give one row a load.")
-    if table.find("load") is None or table.find("seconds") is None:
+    table = read_table(path, MAX_ROWS)
+    loads = table.find("load")
+    if loads is None or table.find("seconds") is None:
         raise InputError(f"{path} needs the columns load, seconds, and one of {', '.join(METERS)}.")
-    names = {"seconds": (), "runs": (), "mflop": ()} | {name: others for name, (others, _) in METERS.items()}
-    numbers = {name: _numbers(table, name, *others) for name, others in names.items()}
+    amounts = {name: _amounts(table, name) for name in ("seconds", "runs", "mflop", *METERS)}
     return [
-        _reading(table.place(row), load, {name: column[row] for name, column in numbers.items()})
-        for row, load in enumerate(table.texts(table.find("load") or 0))
+        _reading(table.place(row), load, {name: column[row] for name, column in amounts.items()})
+        for row, load in enumerate(table.texts(loads))
     ]
 
 
-def _numbers(table: Table, *names: str) -> list[float]:
-    """NaN where a cell is empty."""
-    columns = [column for name in names if (column := table.find(name)) is not None]
-    if not columns:
-        return [math.nan] * len(table)
-    if len(columns) > 1:
-        raise InputError(
-            f"{table.source}: columns {columns[0] + 1} and {columns[1] + 1} both give {names[0]}."
-        )
-    numbers: list[float] = table.numbers(columns[0]).tolist()
-    for row, (number, text) in enumerate(zip(numbers, table.texts(columns[0]), strict=True)):
-        if not re.fullmatch("-?", text) and not (number == 0 or 1 / MAX_NUMBER <= number <= MAX_NUMBER):
-            raise InputError(
-                f"{table.place(row)}: {names[0]} is {text!r}. Write a number from 0 to {MAX_NUMBER:g}, "
-                "without a unit."
-            )
-    return numbers
+def _amounts(table: Table, name: str) -> list[float]:
+    column = table.find(name, *METERS.get(name, ()))
+    return [math.nan] * len(table) if column is None else table.amounts(column)
 
 
 def _reading(place: str, load: str, cells: dict[str, float]) -> Reading:
@@ -80,4 +66,5 @@ def _joules(place: str, cells: dict[str, float]) -> float:
         raise InputError(
             f"{place} {found}. Fill in one of {', '.join(METERS)} from the meter, or delete the row."
         )
-    return cells[given[0]] * (METERS[given[0]][1] or cells["seconds"])
+    joules_per_unit = {"watts": cells["seconds"], "joules": 1, "wh": 3600, "mwh": 3.6}
+    return cells[given[0]] * joules_per_unit[given[0]]

@@ -1,5 +1,3 @@
-"""`tiercut trace`"""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

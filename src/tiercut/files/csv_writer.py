@@ -1,50 +1,59 @@
-"""The one CSV writer."""
+"""The one CSV writer. It takes columns, so that a library spells a whole array of numbers in one call."""
 
 import csv
 import io
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import to_json
 
 from tiercut.files.disk import PathLike, replacing
 
-Rows = Iterable[Sequence[object]]
+Column: TypeAlias = NDArray[Any] | Sequence[Hashable]
 
-BATCH_ROWS = 500
+BATCH_ROWS = 2000  # their cells stay in the processor's cache
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
-def writing_csv(path: PathLike, columns: Sequence[str]) -> Iterator[Callable[[Rows], None]]:
-    """Yield a function that appends a batch of rows. The file appears once the block ends without an error.
+def writing_csv(path: PathLike, names: Sequence[str]) -> Iterator[Callable[[Sequence[Column]], None]]:
+    """Yield a function that appends columns of one length. The file appears once the block ends well.
 
     Pass numbers as numbers: text that starts like a formula gets a quote mark, as in a spreadsheet.
     """
     with replacing(path) as file:
 
-        def append(rows: Rows) -> None:
-            remaining = iter(rows)
-            while batch := list(itertools.islice(remaining, BATCH_ROWS)):
-                file.write(_formatted(batch))
+        def append(columns: Sequence[Column]) -> None:
+            for start in range(0, len(columns[0]), BATCH_ROWS):
+                cells = [_cells(column[start : start + BATCH_ROWS]) for column in columns]
+                file.write(b"\n".join(map(b",".join, zip(*cells, strict=True))) + b"\n")
 
-        append([columns])
+        append([[name] for name in names])
         yield append
 
 
-def write_csv(path: PathLike, columns: Sequence[str], rows: Rows) -> None:
-    with writing_csv(path, columns) as append:
-        append(rows)
+def write_csv(path: PathLike, names: Sequence[str], columns: Sequence[Column]) -> None:
+    with writing_csv(path, names) as append:
+        append(columns)
 
 
-def _formatted(rows: list[Sequence[object]]) -> bytes:
-    texts = {cell for cell in itertools.chain.from_iterable(rows) if isinstance(cell, str)}
-    has_formula = any(text.startswith(_FORMULA_STARTS) for text in texts)
-    lines = io.StringIO()
-    csv.writer(lines).writerows(map(_as_text, rows) if has_formula else rows)
-    return lines.getvalue().encode(errors="backslashreplace")
+def _cells(column: Column) -> list[bytes]:
+    values = column.tolist() if isinstance(column, np.ndarray) else column
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
+        # JSON spells a float as exactly as `repr`, and several times faster.
+        return to_json(values)[1:-1].replace(b"NaN", b"nan").replace(b"Infinity", b"inf").split(b",")
+    return list(map(_cell, values))
 
 
-def _as_text(row: Sequence[object]) -> list[object]:
-    return [
-        f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row
-    ]
+@lru_cache(maxsize=1000, typed=True)
+def _cell(value: Hashable) -> bytes:
+    is_formula = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
+    line = io.StringIO()
+    csv.writer(line).writerow(
+        [f"'{value}" if is_formula else value, ""]
+    )  # alone, an empty cell would be quoted
+    return line.getvalue().removesuffix(",\r\n").encode(errors="backslashreplace")

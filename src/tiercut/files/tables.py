@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import warnings
 
@@ -10,13 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tiercut.errors import InputError
-from tiercut.files.dates import is_clock, is_date_in_digits, is_day, seconds_of_dates
 from tiercut.files.dialects import SPACES, Dialect, dialect_of
 from tiercut.files.disk import PathLike, read_text
 from tiercut.files.numerals import decimal_mark, is_missing, is_number, to_number
 
-MAX_MB = 1000
-MAX_COLUMNS = 1000
+MAX_MB, MAX_COLUMNS, MAX_AMOUNT = 1000, 1000, 1e15
 SAMPLE_ROWS = 1000
 
 
@@ -27,20 +26,21 @@ class Table:
         self.source = source
         self.dialect = dialect
         self.columns = dialect.header + [""] * (dialect.width - len(dialect.header))
+        self.filled = [column for column in range(dialect.width) if frame[column].notna().any()]
         self._frame = frame
 
     def __len__(self) -> int:
         return len(self._frame)
 
-    def find(self, name: str) -> int | None:
-        """The column of this name, whatever its letter case, spaces and punctuation."""
-        exact = [index for index, column in enumerate(self.columns) if column == name]
-        found = exact or [
-            index for index, column in enumerate(self.columns) if _key(column) == _key(name) != ""
-        ]
+    def find(self, *names: str) -> int | None:
+        """The column with one of these names, whatever its letter case, spaces and punctuation."""
+        keys = set(map(_key, names)) - {""}
+        found = [k for k, column in enumerate(self.columns) if _key(column) in keys]
+        if len(found) > 1 and len(names) == 1:  # `Mbps` is not `MBps`
+            found = [k for k in found if self.columns[k] in names] or found
         if len(found) > 1:
             raise InputError(
-                f"{self.source}: columns {found[0] + 1} and {found[1] + 1} are both named {name!r}."
+                f"{self.source}: columns {found[0] + 1} and {found[1] + 1} both give {names[0]}."
             )
         return found[0] if found else None
 
@@ -49,83 +49,60 @@ class Table:
         return f"{self.source}, line {self._frame.index[row] + self.dialect.lines_above + 1}"
 
     def cell(self, row: int, column: int) -> str:
-        value = self._frame[column].iloc[row]
-        return "" if pd.isna(value) else str(value).strip()
+        return self.texts(column, slice(row, row + 1)).iloc[0]
 
-    def texts(self, column: int) -> list[str]:
-        return [str(value).strip() for value in self._frame[column].astype(object).fillna("")]
+    def texts(self, column: int, rows: slice = slice(None)) -> "pd.Series[str]":
+        return self._frame[column].iloc[rows].astype(object).fillna("").astype(str).str.strip()
 
-    def is_empty(self, column: int) -> bool:
-        return bool(self._frame[column].isna().all())
-
-    def is_blank(self, column: int) -> bool:
-        """Whether it has only empty cells and stand-ins such as N/A."""
-        return not self._sample(column)
+    def sample(self, column: int) -> list[str]:
+        """The first cells that are neither empty nor stand-ins such as N/A."""
+        cells = self._frame[column].head(SAMPLE_ROWS)
+        cells = self._frame[column].dropna().head(SAMPLE_ROWS) if cells.hasnans else cells
+        return [cell.strip() for cell in map(str, cells) if not is_missing(cell)]
 
     def holds_numbers(self, column: int) -> bool:
-        votes = list(map(is_number, self._sample(column)))
+        votes = list(map(is_number, self.sample(column)))
         return 2 * sum(votes) >= len(votes) > 0
 
-    def example(self, column: int) -> str:
-        return next(iter(self._sample(column)), "")
-
-    def _sample(self, column: int) -> list[str]:
-        cells = map(str, self._frame[column].dropna().head(SAMPLE_ROWS))
-        return [cell.strip() for cell in cells if not is_missing(cell)]
-
     def numbers(self, column: int) -> NDArray[np.float64]:
-        """NaN where a cell is empty or not a number."""
+        """NaN where a cell is empty or not a number. The array may be the table's own."""
         cells = self._frame[column]
         if cells.dtype.kind in "iuf":
-            return cells.to_numpy(np.float64, copy=True)
-        values = cells.to_numpy(object)  # pandas has parsed the stretches in which every cell was plain
-        parsed = np.fromiter((type(value) in (float, int) for value in values), bool, len(values))
-        codes, distinct = pd.factorize(values[~parsed])
-        numbers = np.where(parsed, values, np.nan).astype(np.float64)
-        numbers[~parsed] = np.append(self._spelt_numbers(pd.Series(distinct, dtype=str)), np.nan)[codes]
+            return cells.to_numpy(np.float64)
+        # pandas has parsed the stretches in which every cell was plain, and left the others as text.
+        codes, distinct = pd.factorize(cells.to_numpy(object), use_na_sentinel=False)
+        mark = self.dialect.decimal or self._mark_of([cell for cell in distinct if isinstance(cell, str)])
+        numbers = [cell if type(cell) in (int, float) else to_number(str(cell), mark) for cell in distinct]
+        return np.array(numbers, np.float64)[codes]
+
+    def amounts(self, column: int) -> list[float]:
+        """For a sheet that is filled in by hand: NaN where a cell is empty, an error where it is wrong."""
+        numbers: list[float] = self.numbers(column).tolist()
+        for row, (number, text) in enumerate(zip(numbers, self.texts(column), strict=True)):
+            if text not in ("", "-") and not (number == 0 or 1 / MAX_AMOUNT <= number <= MAX_AMOUNT):
+                raise InputError(
+                    f"{self.place(row)}: {self.columns[column]} is {text!r}. "
+                    f"Write a number from 0 to {MAX_AMOUNT:g}, without a unit."
+                )
         return numbers
 
-    def seconds(self, column: int) -> NDArray[np.float64]:
-        """Numbers as they are; dates and clock times as seconds since the earliest. NaN where unreadable."""
-        is_plain = self.holds_numbers(column) and not is_date_in_digits(self.example(column))
-        if is_plain or self.is_empty(column):
-            return self.numbers(column)
-        try:
-            return seconds_of_dates(self._dates(column))
-        except InputError as error:
-            raise InputError(f"{self.place(0)}: {error}") from None
-
-    def _dates(self, column: int) -> "pd.Series[str]":
-        """A column of days and a column of clock times belong together."""
-        examples = list(map(self.example, range(len(self.columns))))
-        days, clocks = ([k for k, cell in enumerate(examples) if test(cell)] for test in (is_day, is_clock))
-        if not (days and clocks and column in days + clocks):
-            return self._frame[column].astype(str)
-        day, clock = (self._frame[min(each, key=lambda k: abs(k - column))] for each in (days, clocks))
-        return day.ffill().astype(str) + " " + clock.astype(str)  # a day may be written only once
-
-    def _spelt_numbers(self, cells: "pd.Series[str]") -> NDArray[np.float64]:
-        mark = self.dialect.decimal or self._mark_of(cells)
-        numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, copy=True)
-        unread = np.isnan(numbers) | (mark == ",")
-        numbers[unread] = [to_number(cell, mark) for cell in cells[unread]]
-        return numbers
-
-    def _mark_of(self, cells: "pd.Series[str]") -> str:
-        """For a file whose first lines did not show it."""
-        marked = list(filter(is_number, cells[cells.str.contains("[.,]")].head(SAMPLE_ROWS)))
-        if mark := decimal_mark(marked):
-            return mark
-        if doubtful := [cell for cell in marked if self.dialect.usual_decimal not in cell]:
+    def _mark_of(self, cells: list[str]) -> str:
+        """For a file whose first lines did not show its decimal mark."""
+        marked = [cell for cell in cells if ("." in cell or "," in cell) and is_number(cell)][:SAMPLE_ROWS]
+        mark, usual = decimal_mark(marked), _usual_mark(self.dialect)
+        if not mark and (doubtful := [cell for cell in marked if usual not in cell]):
             raise InputError(
                 f"{self.source}: the mark in {doubtful[0]!r} could stand before decimals or thousands. "
                 "Save the table with commas between cells, decimal points and no thousands separator."
             )
-        return self.dialect.usual_decimal
+        return mark or usual
 
 
-def read_table(path: PathLike) -> Table:
-    return parse_table(read_text(path, MAX_MB), path)
+def read_table(path: PathLike, max_rows: float = math.inf) -> Table:
+    table = parse_table(read_text(path, MAX_MB), path)
+    if len(table) > max_rows:
+        raise InputError(f"{path} has {len(table):,} rows; the limit is {max_rows:,}.")
+    return table
 
 
 def parse_table(text: str, source: PathLike) -> Table:
@@ -134,54 +111,48 @@ def parse_table(text: str, source: PathLike) -> Table:
     text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
     try:
         dialect = dialect_of(text)
+        table = Table(source, _frame(text, dialect), dialect)
     except csv.Error as error:
         raise InputError(f"{source} cannot be read as a table: {error}.") from None
-    if dialect.width > MAX_COLUMNS:
-        raise InputError(f"{source} has {dialect.width:,} columns; the limit is {MAX_COLUMNS:,}.")
-    table = Table(source, _frame(text, dialect, source), dialect)
-    _check_rows(table)
+    if not len(table):
+        raise InputError(f"{source} holds no rows of values.")
+    if dialect.header and table.filled[-1] >= len(dialect.header):
+        row = int((table.texts(table.filled[-1]) != "").argmax())
+        raise InputError(
+            f"{table.place(row)} has more cells than the header's {len(dialect.header)}. "
+            "If numbers have decimal commas, separate the cells with semicolons."
+        )
     return table
 
 
-def _frame(text: str, dialect: Dialect, source: PathLike) -> pd.DataFrame:
+def _frame(text: str, dialect: Dialect) -> pd.DataFrame:
     """Indexed by line from the first row of values, so that messages can name one."""
+    if dialect.width > MAX_COLUMNS:
+        raise csv.Error(f"it has {dialect.width:,} columns; the limit is {MAX_COLUMNS:,}")
     file = io.BytesIO((re.sub(r"(?m)^# .*", "", text) if "#" in text else text).encode())
     for _ in range(dialect.lines_above):
         file.readline()
     try:
         with warnings.catch_warnings(action="ignore"):  # of columns with mixed types, which `numbers` expects
-            frame = _read_csv(file, dialect)
+            frame = pd.read_csv(
+                file,
+                sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
+                decimal=dialect.decimal or _usual_mark(dialect),
+                names=range(max(dialect.width, 1)),
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=["", "\t"],
+            )
     except pd.errors.ParserError as error:
         cause = str(error).rpartition("C error: ")[2].strip()
         cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + dialect.lines_above), cause)
-        raise InputError(f"{source} cannot be read as a table: {cause}.") from None
-    return frame.dropna(how="all")
+        raise csv.Error(cause) from None
+    return frame.dropna(how="all") if frame[0].hasnans else frame
 
 
-def _read_csv(file: io.BytesIO, dialect: Dialect) -> pd.DataFrame:
-    return pd.read_csv(
-        file,
-        sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
-        decimal=dialect.decimal or dialect.usual_decimal,
-        names=range(max(dialect.width, 1)),
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        keep_default_na=False,
-        na_values=["", "\t"],
-    )
-
-
-def _check_rows(table: Table) -> None:
-    if not len(table):
-        raise InputError(f"{table.source} holds no rows of values.")
-    named = len(table.dialect.header)
-    for column in range(named or len(table.columns), len(table.columns)):
-        if not table.is_empty(column):
-            row = next(row for row, text in enumerate(table.texts(column)) if text)
-            raise InputError(
-                f"{table.place(row)} has more cells than the header's {named}. "
-                "If numbers have decimal commas, separate the cells with semicolons."
-            )
+def _usual_mark(dialect: Dialect) -> str:
+    return "," if dialect.separator == ";" else "."
 
 
 def _key(name: str) -> str:

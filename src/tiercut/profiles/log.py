@@ -19,7 +19,6 @@ LOG = np.dtype(_FIELDS, align=True)
 # With the links' true rates as each frame began.
 SIMULATED_LOG = np.dtype([*_FIELDS, ("edge_link_mbps", float), ("cloud_link_mbps", float)], align=True)
 
-_ROWS_A_BATCH = 10_000
 _ENCODINGS = [encoding.name.lower() for encoding in sorted(Encoding)]
 _TEXTS = {"reason_code": REASON_TEXTS, "edge_encoding": _ENCODINGS, "cloud_encoding": _ENCODINGS}
 
@@ -34,13 +33,11 @@ def writing_log(
 ) -> Iterator[Callable[..., None]]:
     """Yield `append(log, *label_values)`. Labels, such as the policy's name, are the last columns."""
     names = dtype.names or ()
-    with writing_csv(path, [*(name.removesuffix("_code") for name in names), *labels]) as append_rows:
+    with writing_csv(path, [*(name.removesuffix("_code") for name in names), *labels]) as append_columns:
 
-        def append(log: Log, *label_values: object) -> None:
-            for start in range(0, len(log), _ROWS_A_BATCH):
-                batch = log[start : start + _ROWS_A_BATCH]
-                columns = [_cells(batch[name], _TEXTS.get(name)) for name in names]
-                append_rows(zip(*columns, *([value] * len(batch) for value in label_values), strict=True))
+        def append(log: Log, *label_values: str | int) -> None:
+            repeated = [np.broadcast_to(np.array(value, object), len(log)) for value in label_values]
+            append_columns([*(_column(log, name) for name in names), *repeated])
 
         yield append
 
@@ -52,7 +49,7 @@ def write_logs(path: PathLike, logs: Mapping[str, Log], label: str = "policy") -
             append(log, policy)
 
 
-def _cells(column: NDArray[Any], texts: Sequence[str] | None) -> Any:
-    if texts:
-        return [texts[code] for code in column.tolist()]
-    return (column.astype(int) if column.dtype == bool else column).tolist()
+def _column(log: Log, name: str) -> NDArray[Any]:
+    if name in _TEXTS:
+        return np.array(_TEXTS[name], object).take(log[name])
+    return log[name].view(np.uint8) if log.dtype[name] == np.bool_ else log[name]

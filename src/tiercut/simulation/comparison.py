@@ -61,7 +61,7 @@ class Comparison:
 
     def save_results(self, path: PathLike) -> None:
         rows = self.rows()
-        write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
+        write_csv(path, list(rows[0]), [[row[name] for row in rows] for name in rows[0]])
 
     def save_logs(self, path: PathLike) -> None:
         labels = "edge_link", "cloud_link", "seed"
@@ -112,12 +112,8 @@ def compare(
 def _do(jobs: list[Job], sweep: Sweep, on_progress: OnProgress | None) -> list[dict[str, Any]]:
     if len(jobs) == 1 and sweep == Sweep():
         return [do_job(jobs[0], on_progress)]
-    if (
-        not (sweep.workers or sweep.scheduler)
-        and sum(job.setup.total_frames for job in jobs) < WORTH_PROCESSES_FRAMES
-    ):
-        sweep = Sweep(workers=1, keep=sweep.keep)
-    return sweep.run(do_job, jobs, on_progress)
+    is_short = sum(job.setup.total_frames for job in jobs) < WORTH_PROCESSES_FRAMES
+    return sweep.with_defaults(in_one_process=is_short).run(do_job, jobs, on_progress)
 
 
 def _named(policies: Sequence[PolicyLike]) -> dict[str, PolicyLike]:

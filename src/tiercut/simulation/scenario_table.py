@@ -16,10 +16,8 @@ COLUMNS = ["frames", "duration_s", "deadline_ms", *_WEIGHTS, "battery", *_SLOWDO
 
 
 def read_phases(path: PathLike, fps: float, weights: Weights) -> tuple[Phase, ...]:
-    table = read_table(path)
-    if len(table) > MAX_PHASES:
-        raise InputError(f"{path} has {len(table):,} phases; the limit is {MAX_PHASES:,}.")
-    columns = {name: _numbers(table, column) for name, column in _find_columns(table).items()}
+    table = read_table(path, MAX_PHASES)
+    columns = {name: table.amounts(column) for name, column in _find_columns(table).items()}
     phases = []
     for row in range(len(table)):
         cells = {name: numbers[row] for name, numbers in columns.items() if not math.isnan(numbers[row])}
@@ -40,25 +38,13 @@ def _find_columns(table: Table) -> dict[str, int]:
     return found
 
 
-def _numbers(table: Table, column: int) -> list[float]:
-    numbers: list[float] = table.numbers(column).tolist()
-    for row, text in enumerate(table.texts(column)):
-        if text and not 0 <= numbers[row] < math.inf:
-            raise InputError(
-                f"{table.place(row)}: {table.columns[column]} must be a number from 0 up, not {text!r}."
-            )
-    return numbers
-
-
 def _phase(cells: dict[str, float], fps: float, weights: Weights) -> Phase:
     device, edge, cloud = (cells.get(name, 1.0) for name in _SLOWDOWNS)
     if 0 in (device, edge, cloud):
         raise InputError("A slowdown must be above 0; 1 is the profile's speed.")
-    phase = Phase(
-        _frames(cells, fps), cells.get("deadline_ms"), _weights(cells, weights), (device, edge, cloud)
-    )
-    make_goal(phase.deadline_ms)
-    return phase
+    deadline_ms = cells.get("deadline_ms")
+    make_goal(deadline_ms)  # refuses a wrong deadline here, where its line is known
+    return Phase(_frames(cells, fps), deadline_ms, _weights(cells, weights), (device, edge, cloud))
 
 
 def _frames(cells: dict[str, float], fps: float) -> int:
@@ -70,7 +56,7 @@ def _frames(cells: dict[str, float], fps: float) -> int:
     return int(frames)
 
 
-def _weights(cells: dict[str, float], weights: Weights) -> Weights | None:
+def _weights(cells: dict[str, float], weights: Weights) -> Weights:
     if "battery" in cells:
         weights = weights_for_battery(cells["battery"])
     return Weights(*(cells.get(name, weight) for name, weight in zip(_WEIGHTS, weights, strict=True)))

@@ -25,21 +25,29 @@ def rate_column(table: Table, source: Source) -> int:
         raise InputError(f"{source.path} has no column of numbers, so it is not a trace.")
     if len(candidates) > 1 or not table.dialect.header:
         problem = f"{source.path}: the rate could be in {_listed(table, candidates)}."
-        name = table.columns[candidates[0]]
-        example = name if name and table.columns.count(name) == 1 else candidates[0 if name else -1] + 1
+        example = _option_for(table, candidates[0 if table.dialect.header else -1])
         raise source.unsettled(problem, "Choose one with --column", column=example)
     return candidates[0]
 
 
+def _option_for(table: Table, column: int) -> str | int:
+    name = table.columns[column]
+    return name if name and table.columns.count(name) == 1 else column + 1
+
+
 def _by_convention(table: Table, source: Source) -> int | None:
     """Without a header, the rates come last: alone, after the times, or after days and clock times."""
-    *before, last = filled_columns(table)
+    *before, last = table.filled
     if not table.holds_numbers(last):
         return None
     if not before and last + 1 < len(table.columns) and _could_be_times(table.numbers(last)):
         problem = f"{source.path}: column {last + 1} could be times, and column {last + 2} holds no rates."
         raise source.unsettled(problem, "If it holds the rates itself, give --column", column=last + 1)
-    return last if len(before) < 2 or all(looks_like_date(table.example(k)) for k in before) else None
+    return last if len(before) < 2 or all(looks_like_date(first_value(table, k)) for k in before) else None
+
+
+def first_value(table: Table, column: int) -> str:
+    return next(iter(table.sample(column)), "")
 
 
 def _could_be_times(values: Floats) -> bool:
@@ -50,7 +58,7 @@ def mbps_per_cell(table: Table, column: int, source: Source) -> float:
     if source.unit is not None:
         return mbps_per(source.unit)
     name = table.columns[column]
-    factor = mbps_per_unit_in(name) if name else mbps_per_unit_in(title_without_amounts(table)) or 1.0
+    factor = mbps_per_unit_in(name) if name else (mbps_per_unit_in(title_without_amounts(table)) or 1.0)
     if factor is None or np.isnan(factor):
         problem = f"{source.path}: {name or table.dialect.title[:80]!r} names no clear unit."
         raise source.unsettled(problem, "Give it with --unit (Mbps, kbps, bps, MB/s, ...)", unit="UNIT")
@@ -62,25 +70,19 @@ def title_without_amounts(table: Table) -> str:
     return re.sub(r"\d[\s-]*[A-Za-z/]+", "", table.dialect.title)
 
 
-def filled_columns(table: Table) -> list[int]:
-    return [column for column in range(len(table.columns)) if not table.is_empty(column)]
-
-
 def _named_column(table: Table, name: str) -> int:
     column = table.find(name)
     if column is None and name.isdecimal() and 1 <= int(name) <= len(table.columns):
         column = int(name) - 1
     if column is None:
-        raise InputError(
-            f"{table.source} has no column {name!r}, only {_listed(table, filled_columns(table))}."
-        )
+        raise InputError(f"{table.source} has no column {name!r}, only {_listed(table, table.filled)}.")
     return column
 
 
 def _rate_candidates(table: Table) -> list[int]:
     """A column named as a rate counts even if it is blank, so that no other silently takes its place."""
     names = dict(enumerate(table.columns))
-    named = [k for k in names if names_rate(names[k]) and (table.holds_numbers(k) or table.is_blank(k))]
+    named = [k for k in names if names_rate(names[k]) and (table.holds_numbers(k) or not table.sample(k))]
     untimed = [k for k in names if not (names_time(names[k]) or names_length(names[k]))]
     return named or list(filter(table.holds_numbers, untimed))
 

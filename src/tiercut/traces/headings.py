@@ -4,22 +4,9 @@ import re
 
 from tiercut.traces.units import mbps_per_unit_in, seconds_per_unit_in, words_of
 
-_RATE = re.compile(
-    r"throughput|goodput|bit.?rate|bandwidth|capacity|tput|^(up|down)(link|load)$", re.IGNORECASE
-)
+_RATE = re.compile(r"(?i)throughput|goodput|bit.?rate|bandwidth|capacity|tput|^(up|down)(link|load)$")
 _TIME_WORDS = {"time", "timestamp", "times", "ts", "t", "date", "datetime", "elapsed", "epoch", "start"}
-_DELAY_WORDS = {
-    "rtt",
-    "trip",
-    "response",
-    "ping",
-    "latency",
-    "delay",
-    "download",
-    "upload",
-    "transfer",
-    "cpu",
-}
+_DELAY_WORDS = re.compile("rtt|trip|response|ping|latency|delay|download|upload|transfer|cpu")
 
 
 def names_rate(name: str) -> bool:
@@ -35,7 +22,7 @@ def names_time(name: str) -> bool:
 
 def names_delay(name: str) -> bool:
     """Something that was timed, such as `response_time`."""
-    return not _DELAY_WORDS.isdisjoint(words_of(name))
+    return any(map(_DELAY_WORDS.fullmatch, words_of(name)))
 
 
 def names_length(name: str) -> bool:

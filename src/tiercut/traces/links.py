@@ -1,7 +1,4 @@
-"""What a link option names: a constant rate, a built-in trace or a file.
-
-A file is read by `read_trace`, with `file_options`.
-"""
+"""What a link option names: a constant rate, a built-in trace or a file."""
 
 import logging
 import os
@@ -15,13 +12,14 @@ from tiercut.traces.synthetic import BUILT_IN, synthetic_trace
 from tiercut.traces.trace import Trace
 from tiercut.traces.units import mbps_per
 
-_CONSTANT = re.compile(
-    r"\s*(?P<number>[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)\s*(?P<unit>[a-z/]*)\s*", re.IGNORECASE
-)
+_CONSTANT = re.compile(r"(?i)\s*(?P<number>[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)\s*(?P<unit>[a-z/]*)\s*")
 
 
 def read_link(spec: Trace | PathLike | float, **file_options: Any) -> Trace:
-    """A trace from a constant such as `"50Mbps"` (a number is Mbit/s), `"wifi"`, `"5g"` or a file."""
+    """A trace from a constant such as `"50Mbps"` (a number is Mbit/s), `"wifi"`, `"5g"` or a file.
+
+    `file_options` are those of `read_trace`.
+    """
     if isinstance(spec, Trace):
         return spec
     if isinstance(spec, int | float):
@@ -31,9 +29,8 @@ def read_link(spec: Trace | PathLike | float, **file_options: Any) -> Trace:
             logging.getLogger("tiercut").warning("%s is the built-in trace. The file is ./%s.", spec, spec)
         return synthetic_trace(spec.lower())
     if not isinstance(spec, str | os.PathLike):
-        raise InputError(
-            f"A link is a Trace, a file, or a rate such as '50Mbps', not a {type(spec).__name__}."
-        )
+        kind = type(spec).__name__
+        raise InputError(f"A link is a Trace, a file, or a rate such as '50Mbps', not a {kind}.")
     if os.path.lexists(spec):
         from tiercut.traces.reading import read_trace  # loads pandas, which the other links do without
 

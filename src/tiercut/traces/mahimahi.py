@@ -22,7 +22,7 @@ def is_mahimahi(table: Table, source: Source) -> bool:
     """One column of rising whole numbers: more of them, and larger, than a ramp of rates would have."""
     if source.unit is not None or source.column is not None:
         return source.is_mahimahi
-    if not all(map(table.is_empty, range(1, len(table.columns)))) or mbps_per_unit_in(table.columns[0]):
+    if table.filled != [0] or mbps_per_unit_in(table.columns[0]):
         return False
     numbers = table.numbers(0)
     numbers = numbers[np.isfinite(numbers)]
@@ -53,9 +53,8 @@ def _delivered_by(edges_ms: Floats, packets_ms: Floats) -> Floats:
     crossing_ms = np.minimum(np.diff(ends_ms, prepend=0), LONGEST_CROSSING_MS)
     totals = counts.cumsum()
     corners_ms = np.column_stack([ends_ms - crossing_ms, ends_ms]).ravel()
-    return np.append(
-        0, np.interp(edges_ms[1:], corners_ms, np.column_stack([totals - counts, totals]).ravel())
-    )
+    corner_totals = np.column_stack([totals - counts, totals]).ravel()
+    return np.append(0, np.interp(edges_ms[1:], corners_ms, corner_totals))
 
 
 def _packets_ms(table: Table, source: Source) -> Floats:

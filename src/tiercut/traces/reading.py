@@ -28,4 +28,5 @@ def read_trace(
     if re.match(r"\s*\{", text):
         return trace_of_iperf(text, source)
     table = parse_table(text, path)
+    del text  # it is as large as the trace
     return trace_of_packets(table, source) if is_mahimahi(table, source) else trace_of_table(table, source)

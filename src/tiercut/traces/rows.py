@@ -4,22 +4,26 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tiercut.errors import InputError
 from tiercut.files.tables import Table
 from tiercut.traces.columns import mbps_per_cell, rate_column
-from tiercut.traces.source import Source
+from tiercut.traces.source import Mask, Source, only
 from tiercut.traces.steps import Floats
 from tiercut.traces.times import length_column, lengths_s, time_column, times_s
 from tiercut.traces.trace import MAX_MBPS, Trace, last_step_s
 
-Mask = NDArray[np.bool_]
+log = logging.getLogger("tiercut")
 
 
 class Rates(NamedTuple):
     column: int
     mbps: Floats
+
+
+class Times(NamedTuple):
+    column: int
+    usable: Mask
 
 
 def trace_of_table(table: Table, source: Source) -> Trace:
@@ -31,38 +35,33 @@ def trace_of_table(table: Table, source: Source) -> Trace:
         if (lengths := length_column(table)) is not None:
             return _from_lengths(table, source, rates, lengths)
         if len(table.columns) > 1:
-            logging.getLogger("tiercut").info(
-                "%s has no time column, so each row lasts a second.", source.path
-            )
-    return Trace.from_samples(
-        rates.mbps[_good_rows(table, source, rates)], source.period_s or 1.0, source.name
-    )
+            log.info("%s has no time column, so each row lasts a second.", source.path)
+    good = _good_rows(table, source, rates)
+    return Trace.from_samples(only(rates.mbps, good), source.period_s or 1.0, source.name)
 
 
 def _from_starts(table: Table, source: Source, rates: Rates, times: int) -> Trace:
     starts_s = _read_times(table, source, times, rates.column)
-    good = _good_rows(table, source, rates, (times, np.isfinite(starts_s)))
-    kept_s = starts_s[good]
-    if problem := _disorder(table, times, kept_s, good):
+    good = _good_rows(table, source, rates, Times(times, np.isfinite(starts_s)))
+    starts_s = only(starts_s, good)
+    if problem := _disorder(table, times, starts_s, good):
         raise _without_times(source, problem, rates.column)
-    return Trace(_step_edges(kept_s), rates.mbps[good], source.name)
+    return Trace(_step_edges(starts_s), only(rates.mbps, good), source.name)
 
 
 def _from_lengths(table: Table, source: Source, rates: Rates, lengths: int) -> Trace:
     steps_s = lengths_s(table, lengths)
-    good = _good_rows(table, source, rates, (lengths, np.isfinite(steps_s) & (steps_s > 0)))
-    return Trace(np.append(0, steps_s[good].cumsum()), rates.mbps[good], source.name)
+    good = _good_rows(table, source, rates, Times(lengths, np.isfinite(steps_s) & (steps_s > 0)))
+    return Trace(np.append(0, only(steps_s, good).cumsum()), only(rates.mbps, good), source.name)
 
 
-def _good_rows(table: Table, source: Source, rates: Rates, timed: tuple[int, Mask] | None = None) -> Mask:
-    """`timed` is the column of times, and the rows in which it can be used."""
-
+def _good_rows(table: Table, source: Source, rates: Rates, times: Times | None = None) -> Mask:
     def cause(row: int) -> str:
-        if timed and not timed[1][row]:
-            return f"{table.cell(row, timed[0])[:40]!r} is not a time"
+        if times and not times.usable[row]:
+            return f"{table.cell(row, times.column)[:40]!r} is not a time"
         return _wrong_with_rate(table.cell(row, rates.column), rates.mbps[row])
 
-    good = (rates.mbps >= 0) & (rates.mbps <= MAX_MBPS) & (timed[1] if timed else True)
+    good = (rates.mbps >= 0) & (rates.mbps <= MAX_MBPS) & (times.usable if times else True)
     source.check_rows(table, good, cause)
     return good
 
@@ -105,7 +104,7 @@ def _disorder(table: Table, times: int, kept_s: Floats, good: Mask) -> str | Non
 def _step_edges(starts_s: Floats) -> Floats:
     """Rows with the same time, as a coarse clock gives, share the span until the next time equally."""
     is_new = np.append(True, starts_s[1:] > starts_s[:-1])
-    distinct_s = starts_s if is_new.all() else starts_s[is_new]
+    distinct_s = only(starts_s, is_new)
     edges_s = np.append(distinct_s, distinct_s[-1] + last_step_s(distinct_s))
     if is_new.all():
         return edges_s

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
 from tiercut.files.tables import Table
+from tiercut.traces.steps import Floats
 from tiercut.traces.trace import check_period
 from tiercut.traces.units import mbps_per
 
 MAHIMAHI = "mahimahi"
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,10 @@ class Source:
 
     def unsettled(self, problem: str, remedy: str, **options: Any) -> InputError:
         """Link options take no `--column`, so the message gives the whole command that makes a clean file."""
-        return InputError(
-            f"{problem} {remedy}, and use the file that this writes:\n  {self._command(options)}"
-        )
+        command = self._command(options)
+        return InputError(f"{problem} {remedy}, and use the file that this writes:\n  {command}")
 
-    def check_rows(self, table: Table, good: NDArray[np.bool_], cause: Callable[[int], str]) -> None:
+    def check_rows(self, table: Table, good: Mask, cause: Callable[[int], str]) -> None:
         """Refuse a table with bad rows, or count them if they may be dropped."""
         if good.all():
             return
@@ -68,3 +69,8 @@ class Source:
             if name != "path" and value is not None and value is not False:
                 words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
         return shlex.join([*words, "-o", f"{Path(self.path).stem}-clean.csv"])
+
+
+def only(values: Floats, rows: Mask) -> Floats:
+    """`values[rows]`, without a copy of a long column in which every row counts."""
+    return values if rows.all() else values[rows]

@@ -47,11 +47,10 @@ def synthetic_trace(name: str, seed: int = 0) -> Trace:
     if seed < 0:
         raise InputError(f"A seed must not be negative, as {seed} is.")
     random = np.random.default_rng([seed, *name.encode()])
-    level = sum(
-        share**0.5 * _drift(random, constant_s) for constant_s, share in BUILT_IN[name].memory.items()
-    )
+    quantiles_mbps, memory = BUILT_IN[name]
+    level = sum(share**0.5 * _drift(random, constant_s) for constant_s, share in memory.items())
     percentiles = (np.argsort(np.argsort(level)) + 0.5) / SECONDS * 100
-    mbps = np.interp(percentiles, PERCENTILES, BUILT_IN[name].mbps).round(2)
+    mbps = np.interp(percentiles, PERCENTILES, quantiles_mbps).round(2)
     return Trace.from_samples(mbps, name=f"{name} (synthetic)")
 
 

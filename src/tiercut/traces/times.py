@@ -3,12 +3,14 @@
 import logging
 
 import numpy as np
+import pandas as pd
 
 from tiercut.errors import InputError
-from tiercut.files.dates import DAY_S, looks_like_date
+from tiercut.files.dates import CLOCK, DATE_IN_DIGITS, DAY_S, looks_like_date, seconds_of_dates
 from tiercut.files.tables import Table
-from tiercut.traces.columns import filled_columns, rises, title_without_amounts
+from tiercut.traces.columns import first_value, rises, title_without_amounts
 from tiercut.traces.headings import names_delay, names_length, names_rate, names_time
+from tiercut.traces.source import only
 from tiercut.traces.steps import Floats
 from tiercut.traces.units import seconds_per_unit_in, words_of
 
@@ -17,7 +19,7 @@ SPREADSHEET_DAYS = (36_526, 54_789)  # the years 2000 to 2050
 
 def time_column(table: Table, rates: int) -> int | None:
     """The column named as one; else the first, if it holds dates or is the rates' only neighbour."""
-    others = [column for column in filled_columns(table) if column != rates]
+    others = [column for column in table.filled if column != rates]
     if named := [column for column in others if names_time(table.columns[column])]:
         # Of a date and a time in two columns, the time is the one that moves.
         return min(named, key=lambda column: words_of(table.columns[column]) == ["date"])
@@ -41,7 +43,7 @@ def _passes_for_times(table: Table, column: int) -> bool:
 
 def length_column(table: Table) -> int | None:
     """The column that says how long each row lasts, as `duration_s` does."""
-    return next((column for column in filled_columns(table) if names_length(table.columns[column])), None)
+    return next((column for column in table.filled if names_length(table.columns[column])), None)
 
 
 def lengths_s(table: Table, column: int) -> Floats:
@@ -49,16 +51,38 @@ def lengths_s(table: Table, column: int) -> Floats:
 
 
 def times_s(table: Table, column: int) -> Floats:
-    times = table.seconds(column)
-    known = times[np.isfinite(times)]
-    if len(known) < 2 or not table.holds_numbers(column):
+    """From the first time on. NaN where a cell holds none."""
+    if table.holds_numbers(column) and not DATE_IN_DIGITS.fullmatch(first_value(table, column)):
+        return _numbers_s(table, column)
+    try:
+        return seconds_of_dates(_dates(table, column))
+    except InputError as error:
+        raise InputError(f"{table.place(0)}: {error}") from None
+
+
+def _dates(table: Table, column: int) -> "pd.Series[str]":
+    """A column of days and a column of clock times belong together."""
+    nearest_first = sorted(table.filled, key=lambda other: abs(other - column))
+    examples = {other: first_value(table, other) for other in nearest_first}
+    days = [k for k, cell in examples.items() if looks_like_date(cell) and not {":", "_"} & set(cell)]
+    clocks = [k for k, cell in examples.items() if CLOCK.fullmatch(cell)]
+    if not (days and clocks and column in days + clocks):
+        return table.texts(column)
+    day, clock = table.texts(days[0]), table.texts(clocks[0])
+    day = day.mask(day == "").ffill().fillna("")  # it may be written only once
+    return (day + " " + clock).mask((day == "") | (clock == ""), "")
+
+
+def _numbers_s(table: Table, column: int) -> Floats:
+    times = table.numbers(column)
+    known = only(times, np.isfinite(times))
+    if len(known) < 2:
         return times
     if not table.columns[column] and (seconds_per_unit_in(title_without_amounts(table)) or 1) < 1:
-        raise InputError(
-            f"{table.source}: its title may give the times' unit. Add a header such as time_ms,mbps."
-        )
+        remedy = "Add a header such as time_ms,mbps."
+        raise InputError(f"{table.source}: its title may give the times' unit. {remedy}")
     unit_s = seconds_per_unit_in(table.columns[column]) or _unit_by_size_s(known, table)
-    times -= known[0]
+    times = times - known[0]
     times *= unit_s
     return times.round(2) if unit_s == DAY_S else times  # a day number has few digits left for seconds
 

@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tiercut.errors import InputError
-from tiercut.files.csv_writer import writing_csv
+from tiercut.files.csv_writer import write_csv
 from tiercut.files.disk import PathLike
 from tiercut.traces.steps import BITS_PER_MEGABIT, Floats, Steps, bits_between, rate_at, transfer_s
 
 MAX_MBPS = 1e7
 MIN_PERIOD_S, MAX_DURATION_S = 1e-6, 1e10
-BATCH_ROWS = 100_000
 RECENT_STEPS = 100
 
 
@@ -81,10 +80,7 @@ class Trace:
     def save(self, path: PathLike) -> None:
         """Write rows of `time_s,mbps`, which read back as the same trace."""
         starts_s, mbps = _rows_that_imply_the_end(self)
-        with writing_csv(path, ["time_s", "mbps"]) as append:
-            for first in range(0, len(mbps), BATCH_ROWS):
-                batch = slice(first, first + BATCH_ROWS)
-                append(zip(starts_s[batch].round(9).tolist(), mbps[batch].tolist(), strict=True))
+        write_csv(path, ["time_s", "mbps"], [starts_s.round(9), mbps])
 
     def __repr__(self) -> str:
         return f"<Trace {self.name!r}: {self.duration_s:g} s, mean {self.mean_mbps:.4g} Mbit/s>"
