@@ -34,10 +34,8 @@ class DagStudy:
     @property
     def description(self) -> str:
         text = "{graphs} test graphs a row; exact has {time_limit_s:g} s for each. ".format(**self.settings)
-        text += (
-            "Percentages are of exact's mean profit. "
+        text += "Percentages are of exact's mean profit. "
         text += "Neural is the shipped planner, the same at every rate"
-        )
         if not self.settings["retrained"]:
             return f"{text}: nothing was retrained."
         return f"{text}. Retrained was trained anew for each table and each rate, as in the paper."
