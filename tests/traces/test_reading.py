@@ -105,8 +105,10 @@ def test_rows_of_one_time_share_its_span(read):
         ("time,mbps\n00:58,5\n00:59,6\n", "hours and minutes, or minutes and seconds.*--period-s"),
         ("duration_s,mbps\n1,5\n0,6\n", "line 3: '0' is not a time"),
         ("time,mbps\n2024-03-01 10:00:00,5\n01/04/2024 10:00:01,6\n", "line 3: '01/04.*' is not a time"),
+        ("time_s,mbps\ns,-\n0,5\n1,6\n", "line 2: 's' is not a time"),
+        ("t,mbps\n0,5\n1,6\n,11\n", "line 4: the time is missing"),
     ],
-    ids=range(28),
+    ids=range(30),
 )
 def test_an_unclear_file_gets_its_cause_and_remedy(read, text, message):
     with pytest.raises(InputError, match=re.compile(rf"t\.csv.*{message}", re.DOTALL)):

@@ -105,20 +105,18 @@ def _header_and_start(rows: dict[int, Row], separator: str) -> tuple[Row, int]:
     for line, row in reversed([(line, row) for line, row in rows.items() if line < start]):
         cells = [cell for k, cell in enumerate(row) if k in columns and cell]
         is_title = len(row) != width if separator == SPACES else len(columns) > 1 and not any(row[1:])
-        if not (is_title or any(map(_is_value, cells)) or all(map(is_missing, cells))):
+        is_data = any(_is_value(cell) or is_missing(cell) for cell in cells)
+        if cells and not is_title and not is_data:
             return row, line + 1
-        if line == start - 1 and len(row) <= width and any(map(_stands_for_number, cells)):
-            start = line  # a damaged row is reported later, never passed over as a title
+        is_damaged = len(row) <= width and any(is_number(cell) or is_missing(cell) for cell in cells)
+        if is_damaged and line == start - 1:
+            start = line  # it is reported later, never passed over as a title
     return [], start
 
 
 def _later_half(rows: list[T]) -> list[T]:
     """Rows that are surely values, whatever stands above them."""
     return rows[len(rows) // 2 :]
-
-
-def _stands_for_number(cell: str) -> bool:
-    return is_number(cell) or is_missing(cell)
 
 
 def _is_value(cell: str) -> bool:

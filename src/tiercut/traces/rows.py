@@ -58,7 +58,8 @@ def _from_lengths(table: Table, source: Source, rates: Rates, lengths: int) -> T
 def _good_rows(table: Table, source: Source, rates: Rates, times: Times | None = None) -> Mask:
     def cause(row: int) -> str:
         if times and not times.usable[row]:
-            return f"{table.cell(row, times.column)[:40]!r} is not a time"
+            cell = table.cell(row, times.column)
+            return f"{cell[:40]!r} is not a time" if cell else "the time is missing"
         return _wrong_with_rate(table.cell(row, rates.column), rates.mbps[row])
 
     good = (rates.mbps >= 0) & (rates.mbps <= MAX_MBPS) & (times.usable if times else True)

@@ -82,9 +82,8 @@ def _numbers_s(table: Table, column: int) -> Floats:
         remedy = "Add a header such as time_ms,mbps."
         raise InputError(f"{table.source}: its title may give the times' unit. {remedy}")
     unit_s = seconds_per_unit_in(table.columns[column]) or _unit_by_size_s(known, table)
-    times = times - known[0]
-    times *= unit_s
-    return times.round(2) if unit_s == DAY_S else times  # a day number has few digits left for seconds
+    seconds: Floats = (times - known[0]) * unit_s
+    return seconds.round(2) if unit_s == DAY_S else seconds  # a day number has few digits left for seconds
 
 
 def _unit_by_size_s(times: Floats, table: Table) -> float:
