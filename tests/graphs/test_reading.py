@@ -94,7 +94,7 @@ def test_the_two_dialects_of_dot(read):
 
 
 def test_dot_as_people_write_it(read):
-    text = '\ufeffDiGraph {\r\n node [Size=3]; "a b":p -> {c d} -> e // note\r\n'
+    text = '\ufeffDiGraph {\r\n node [Size=3]; "a b":p -> {c d} -> e // note\r'
     text += " subgraph s { e [size=1, pin=edge] } }"
     graph = read(text)
     assert {t.id: (t.work, t.pin) for t in graph.tasks} == {
@@ -166,6 +166,8 @@ def test_a_models_branches_are_parallel_tasks(tmp_path):
     [
         (" \n", "the file is empty"),
         ('{"tasks": [\n{"id": "a",]}', "line 2"),
+        ('{"tasks": [{"id": "a", "work": 1, "work": 2}]}', 'duplicate key "work"'),
+        ('{"task_graph": {"tasks": [{"name": "a", "cost": NaN}]}}', "finite"),
         ("[" * 10_000, "recursion limit"),
         ('{"format": 2, "tasks": []}', "Upgrade"),
         ('{"task_graph": {"tasks": [{"name": "a", "cost": -1}]}}', r"tasks\[0\]\.cost"),
@@ -205,3 +207,9 @@ def test_a_subgraph_that_is_opened_again_keeps_its_members_and_defaults(tmp_path
     graph = read_graph(tmp_path / "g.dot")
     assert {task.id: task.work for task in graph.tasks} == {"a": 1, "b": 5, "c": 5}
     assert [(edge.parent, edge.child) for edge in graph.edges] == [("a", "b"), ("a", "c")]
+
+
+def test_a_comment_does_not_turn_json_into_dot(tmp_path):
+    (tmp_path / "g.json").write_text('// mine\n{"tasks": [{"id": "a", "work": 1}]}')
+    with pytest.raises(InputError, match=r"JSON is broken.*line 1"):
+        read_graph(tmp_path / "g.json")

@@ -8,7 +8,7 @@ from tiercut.errors import InputError
 from tiercut.files.stored import Part, describe
 
 # The limits keep every sum and quotient of these finite.
-Amount = Annotated[float, Field(ge=0, le=1e30)]
+Amount = Annotated[float, Field(ge=0, le=1e30, allow_inf_nan=False)]
 Rate = Annotated[float, Field(gt=0, le=1e30), AfterValidator(lambda rate: max(rate, 1e-30))]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[Literal["device", "edge"], BeforeValidator(lambda side: str(side).strip().lower())]

@@ -1,16 +1,15 @@
-"""A task graph from any file that tiercut knows. The content tells the format; only ONNX goes by its name."""
+"""A task graph from any file that tiercut knows. The content or the name tells the format."""
 
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import pydantic_core
 from pydantic import ValidationError
 
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike, read_text
-from tiercut.files.stored import describe
+from tiercut.files.stored import describe, parse_json
 from tiercut.graphs.formats.imported import Content, rates
 from tiercut.graphs.graph import TaskGraph
 
@@ -33,7 +32,7 @@ def read_graph(
         if text is None:
             content, is_ours = _model(path, feed, size_unit_bytes), False
         else:
-            content, is_ours = _content(text, size_unit_bytes)
+            content, is_ours = _content(path, text, size_unit_bytes)
         graph = TaskGraph.model_validate(content)
     except (InputError, ValidationError) as error:
         problem = describe(error) if isinstance(error, ValidationError) else str(error).removesuffix(".")
@@ -71,12 +70,12 @@ def _model(path: PathLike, feed: Mapping[str, Any] | None, unit_bytes: float) ->
     return read_onnx(path, feed)
 
 
-def _content(text: str, unit_bytes: float) -> tuple[Content, bool]:
+def _content(path: PathLike, text: str, unit_bytes: float) -> tuple[Content, bool]:
     """The content as in our JSON, and whether the file is ours."""
     first = text.lstrip()[:1]
     if not first:
         raise InputError("the file is empty")
-    if first in "{[":
+    if first in "{[" or Path(path).suffix.lower() == ".json":  # a comment at its top does not make it DOT
         return _from_json(text, unit_bytes)
     if first == "<":
         from tiercut.graphs.formats.dax import read_dax
@@ -89,10 +88,7 @@ def _content(text: str, unit_bytes: float) -> tuple[Content, bool]:
 
 
 def _from_json(text: str, unit_bytes: float) -> tuple[Content, bool]:
-    try:
-        parsed = pydantic_core.from_json(text)
-    except ValueError as error:
-        raise InputError(f"the JSON is broken: {error}") from None
+    parsed = parse_json(text)
     if isinstance(parsed, dict) and "task_graph" in parsed:
         from tiercut.graphs.formats.dagbench import read_dagbench
 

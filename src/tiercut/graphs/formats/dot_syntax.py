@@ -29,7 +29,7 @@ class Drawing:
         self.edges: list[Arrow] = []
         self._declared: dict[str, None] = {}  # in file order
         self._subgraphs: dict[str, tuple[dict[str, Attributes], list[str]]] = {}  # which may be opened again
-        graph = _parse(text)
+        graph = _parse(re.sub(r"\r\n?", "\n", text))  # a comment ends with its line
         self._take({**graph, "name": ""}, {"node": {}, "edge": {}, "graph": {}})
         self.nodes = {name: self.nodes[name] for name in self._declared | self.nodes}
         if graph["strict"]:
