@@ -9,7 +9,7 @@ from tiercut.report.task_graph import add_graph
 
 
 def levelled(depth, width):
-    levels = [[f"WORKFLOW.NORMALISE_{level}_{place}" for place in range(width)] for level in range(depth)]
+    levels = [[f"{level}_{place}_NORMALISE_SAMPLES" for place in range(width)] for level in range(depth)]
     return TaskGraph(
         tasks=[{"id": name, "work": 1} for level in levels for name in level],
         edges=[{"from": a, "to": b} for above, below in pairwise(levels) for a, b in product(above, below)],

@@ -24,7 +24,7 @@ def save_plan_report(
     page = Page(f"Plans for {len(plans):,} task graphs" if len(plans) > 1 else f"Plan for {Path(name).name}")
     if len(plans) > 1:
         _add_means(page, means_by_planner(plans))
-        page.heading(f"The first graph, {name}")
+        page.heading(f"The first graph, {Path(name).name}")
     _add_summary(page, first)
     page.heading(f"Where {first[0].planner} runs each task")
     add_graph(page, first[0])

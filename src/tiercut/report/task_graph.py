@@ -1,5 +1,7 @@
 """A task graph drawn in levels, coloured by side."""
 
+import os
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +35,7 @@ def add_graph(page: Page, plan: Plan) -> None:
     if len(structure.ids) > MAX_TASKS or len(structure.parent) > MAX_EDGES:
         page.text(f"Graphs are drawn up to {MAX_TASKS:,} tasks and {MAX_EDGES:,} edges.")
         return
-    labels = [*map(_shortened, structure.ids)] if len(structure.ids) <= MAX_LABELS else []
+    labels = _labels(structure.ids) if len(structure.ids) <= MAX_LABELS else []
     layout = _layout(structure, may_flow_down=bool(labels))
     figure = _figure(plan, layout, labels)
     if labels:
@@ -43,9 +45,12 @@ def add_graph(page: Page, plan: Plan) -> None:
         page.figure(figure, UNLABELLED_HEIGHT_PX)
 
 
-def _shortened(name: str) -> str:
-    """Names in one graph tend to differ at their ends."""
-    return name if len(name) <= MAX_LABEL_LETTERS else "…" + name[1 - MAX_LABEL_LETTERS :]
+def _labels(ids: list[str]) -> list[str]:
+    """Names in one graph tend to differ at their ends. The pointer shows a whole name."""
+    if max(map(len, ids)) > MAX_LABEL_LETTERS:
+        shared_words = re.sub(r"[^\W_]*$", "", os.path.commonprefix(ids))  # noqa: RUF071
+        ids = [name.removeprefix(shared_words) or name for name in ids]
+    return [name if len(name) <= MAX_LABEL_LETTERS else "…" + name[1 - MAX_LABEL_LETTERS :] for name in ids]
 
 
 def _figure(plan: Plan, layout: _Layout, labels: list[str]) -> go.Figure:
