@@ -16,11 +16,13 @@ from tiercut.graphs.price import advance, loss, makespan_s
 from tiercut.graphs.structure import EDGE
 from tiercut.planners.exact.bounds import Bounds, count_copies, least_loss, pay_fees
 from tiercut.planners.exact.cells import Cells, close_settled, inherit, open_for
+from tiercut.planners.exact.chain import Chain, catch_up
 from tiercut.planners.exact.dominance import NOBODY, closest_rival
 
 # Long states leave room for fewer plans, which then agree on more cells. That keeps a step's time bounded.
 FLOATS_PER_PLAN, MAX_STATE_FLOATS = 100, 10_000_000
 MAX_DOUBTING_WIDTH = 128  # in a wider pass, finding the closest rival costs more than it proves
+WIDTH_AFTER_CHAIN = 16  # by then the pass has proved what it can
 LAG_SHARE, LAST_TASKS = 0.25, 50
 BY_BOUND, BY_DOUBT = range(2)
 
@@ -39,7 +41,7 @@ class Layer(NamedTuple):
 
 @kernel
 def search(
-    costs: Costs, cells: Cells, bounds: Bounds, to_beat: float, kept: Ints, stop: Ints
+    costs: Costs, cells: Cells, bounds: Bounds, chain: Chain, to_beat: float, kept: Ints, stop: Ints
 ) -> tuple[int, float]:
     """Fill `kept[task, rank]` with rows, best first. Once `stop[0]` is set, keep one plan only.
 
@@ -47,23 +49,43 @@ def search(
     """
     tasks, width = kept.shape
     floats = min(width * FLOATS_PER_PLAN, MAX_STATE_FLOATS)
-    rows, missed = np.zeros(1, np.int64), np.full(2, np.inf)
+    rows, missed, proved = np.zeros(1, np.int64), np.full(2, np.inf), -np.inf
     pairs = len(rows) - 1  # a literal 0 would make Numba compile each callee twice
     layer = _new_layer(len(rows), pairs, bounds)
     for task in range(tasks):
         pairs = open_for(costs, cells, pairs, task)
         parents, layer = layer, _new_layer(2 * len(rows), pairs, bounds)
         _extend(costs, cells, bounds, task, parents, rows, layer)
+        if task + 1 < len(chain.last_parent):
+            _catch_up(costs, cells, bounds, chain, task, layer, missed)
+        elif task + 1 == len(chain.last_parent):
+            width = min(width, WIDTH_AFTER_CHAIN)
+        _judge(costs, cells, bounds, task, layer)
         room = 1 if stop[0] else max(1, min(width, floats // layer.states.shape[1]))
         ranked = np.argsort(layer.promise, kind="mergesort")
         rows = kept[task, : _select(costs, cells, layer, ranked, to_beat, kept[task, :room], missed)]
+        proved = max(proved, _proved(layer, rows, missed))
         if len(rows) == 0:
             break
         pairs = close_settled(costs, cells, task, layer.states, rows)
+    return len(rows), proved
+
+
+@borrowing
+def _proved(layer: Layer, rows: Ints, missed: Floats) -> float:
+    """Both proofs hold after any task. Doubt only grows, so the best may come long before the last."""
+    by_bound, by_doubt = missed[BY_BOUND], missed[BY_DOUBT]
     for row in rows:
-        missed[BY_BOUND] = min(missed[BY_BOUND], layer.bound[row])
-        missed[BY_DOUBT] = min(missed[BY_DOUBT], layer.bound[row] - layer.doubt[row])
-    return len(rows), max(missed[BY_BOUND], missed[BY_DOUBT])
+        by_bound = min(by_bound, layer.bound[row])
+        by_doubt = min(by_doubt, layer.bound[row] - layer.doubt[row])
+    return float(max(by_bound, by_doubt))
+
+
+@borrowing
+def _miss(bound: float, doubt: float, missed: Floats) -> None:
+    """Count plans that no rival stands for."""
+    missed[BY_BOUND] = min(missed[BY_BOUND], bound)
+    missed[BY_DOUBT] = min(missed[BY_DOUBT], bound - doubt)
 
 
 @compilable
@@ -92,9 +114,30 @@ def _extend(
             layer.worth[row, mixture] = parents.worth[parent, mixture]
             layer.banked[row, mixture] = parents.banked[parent, mixture]
         count_copies(costs, bounds, task, layer.states[row], layer.worth[row], -1.0)
+        if _obeys_pin(costs, task, row):
+            advance(costs, layer.states[row], task, row % 2)
     pay_fees(costs, bounds, task)
+
+
+@borrowing
+def _obeys_pin(costs: Costs, task: int, row: int) -> bool:
+    return bool(costs.pin[task] != 1 - row % 2)
+
+
+@borrowing
+def _catch_up(
+    costs: Costs, cells: Cells, bounds: Bounds, chain: Chain, task: int, layer: Layer, missed: Floats
+) -> None:
     for row in range(len(layer.bound)):
-        layer.bound[row] = _place(costs, bounds, task, layer, row)
+        if _obeys_pin(costs, task, row):
+            given_up = catch_up(costs, cells, bounds, chain, task, layer.states[row], layer.banked[row])
+            _miss(given_up, layer.doubt[row], missed)
+
+
+@borrowing
+def _judge(costs: Costs, cells: Cells, bounds: Bounds, task: int, layer: Layer) -> None:
+    for row in range(len(layer.bound)):
+        layer.bound[row] = _bound(costs, bounds, task, layer, row) if _obeys_pin(costs, task, row) else np.inf
         stall_s = 0.0 if costs.crossing else _likely_stall_s(cells, bounds, task, layer.states[row])
         layer.promise[row] = layer.bound[row] + costs.time_weight * stall_s
 
@@ -114,12 +157,8 @@ def _likely_stall_s(cells: Cells, bounds: Bounds, task: int, state: Floats) -> f
 
 
 @borrowing
-def _place(costs: Costs, bounds: Bounds, task: int, layer: Layer, row: int) -> float:
-    """Take the step, and return the new state's bound."""
-    side, state, worth = row % 2, layer.states[row], layer.worth[row]
-    if costs.pin[task] == 1 - side:
-        return np.inf
-    advance(costs, state, task, side)
+def _bound(costs: Costs, bounds: Bounds, task: int, layer: Layer, row: int) -> float:
+    state, worth = layer.states[row], layer.worth[row]
     if task == len(costs.pin) - 1:
         return loss(costs, state)
     count_copies(costs, bounds, task, state, worth, 1.0)
@@ -146,12 +185,12 @@ def _select(
 
 @borrowing
 def _leave(layer: Layer, row: int, rival: int, excess: float, missed: Floats) -> None:
-    if rival == NOBODY or excess > 0:
-        missed[BY_BOUND] = min(missed[BY_BOUND], layer.bound[row])
     if rival == NOBODY:
-        missed[BY_DOUBT] = min(missed[BY_DOUBT], layer.bound[row] - layer.doubt[row])
-    else:
-        layer.doubt[rival] = max(layer.doubt[rival], layer.doubt[row] + excess)
+        _miss(layer.bound[row], layer.doubt[row], missed)
+        return
+    if excess > 0:
+        missed[BY_BOUND] = min(missed[BY_BOUND], layer.bound[row])
+    layer.doubt[rival] = max(layer.doubt[rival], layer.doubt[row] + excess)
 
 
 def best_sides(kept: Ints) -> Ints:

@@ -1,6 +1,7 @@
 """Ever wider searches with ever better bounds, until one is complete or the flag to stop is raised."""
 
 import heapq
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -12,6 +13,7 @@ from tiercut.graphs.structure import DEVICE, EDGE, UNPINNED
 from tiercut.planners.blind import AllEdge
 from tiercut.planners.exact.bounds import Bounds, tabulate
 from tiercut.planners.exact.cells import closed_cells
+from tiercut.planners.exact.chain import NO_CHAIN, Chain, find_chain
 from tiercut.planners.exact.paths import blends, steady_mixtures
 from tiercut.planners.exact.relaxation import Relaxation
 from tiercut.planners.exact.search import best_sides, search
@@ -19,6 +21,7 @@ from tiercut.planners.exact.search import best_sides, search
 ROUNDING = 1e-12
 QUICK_WIDTHS = (8, 512)
 WIDTHS = (4, 16, 128, 1024, 8192, 65_536, 524_288)
+CHAIN_WIDTHS = (16, 128)
 WIDTH_BEFORE_BRANCHING = 1024
 MAX_ROWS_KEPT = 50_000_000  # over a whole pass
 ROOT_ASCENT_STEPS, BRANCH_ASCENT_STEPS = 30, 10
@@ -60,9 +63,8 @@ class Solver:
     def try_quickly(self) -> None:
         """Search with ready-made bounds. They ignore items, so under `crossing` only narrowly."""
         bounds = tabulate(self.root.relaxation, steady_mixtures(len(self.problem.order)))
-        for width in QUICK_WIDTHS[:1] if self.problem.costs.crossing else QUICK_WIDTHS:
-            if not self._is_settled(self.root):
-                self._search(self.root, bounds, width)
+        widths = QUICK_WIDTHS[:1] if self.problem.costs.crossing else QUICK_WIDTHS
+        self._search_each(self.root, bounds, widths)
 
     def solve(self) -> None:
         """The root is explored even if time is up already, since a plan needs a bound."""
@@ -106,15 +108,22 @@ class Solver:
         mixtures = blends(mixture)
         fees = np.stack([branch.relaxation.fees(blend) for blend in mixtures], axis=-1)
         bounds = tabulate(branch.relaxation, mixtures, fees)
-        for width in WIDTHS:
-            if width <= min(widest, MAX_ROWS_KEPT // len(mixture)) and not self._is_settled(branch):
-                self._search(branch, bounds, width)
+        if chain := find_chain(branch.relaxation, mixtures):
+            self._search_each(branch, bounds, CHAIN_WIDTHS, chain)
+        self._search_each(branch, bounds, [width for width in WIDTHS if width <= widest])
 
-    def _search(self, branch: Branch, bounds: Bounds, width: int) -> None:
+    def _search_each(
+        self, branch: Branch, bounds: Bounds, widths: Iterable[int], chain: Chain = NO_CHAIN
+    ) -> None:
+        for width in widths:
+            if width * len(self.problem.order) <= MAX_ROWS_KEPT and not self._is_settled(branch):
+                self._search(branch, bounds, width, chain)
+
+    def _search(self, branch: Branch, bounds: Bounds, width: int, chain: Chain) -> None:
         costs, cells = closed_cells(self.problem.costs._replace(pin=branch.relaxation.pin))
         kept = np.empty((len(costs.pin), width), np.int64)
         bounds = bounds._replace(unpaid=bounds.unpaid.copy())
-        found, missed = search(costs, cells, bounds, self.to_beat, kept, self.stop)
+        found, missed = search(costs, cells, bounds, chain, self.to_beat, kept, self.stop)
         if found:
             self.offer(self.problem.price_sides(best_sides(kept)))
         branch.least_loss = max(branch.least_loss, missed)
