@@ -117,14 +117,13 @@ def _reach(spec: Path, given: Given) -> Any:
 
 
 def _show(runs: Mapping[str, "PipelineRun"], as_json: bool) -> None:
-    from tiercut.report.summaries import PIPELINE_HEADINGS, cells
+    from tiercut.report.summaries import PIPELINE_HEADINGS, runs_table
 
     if as_json:
         for planner, each in runs.items():
             show_json({"planner": planner, **each.summary, "on_edge": each.latest[-1].on_edge})
         return
-    rows = [[planner, *cells(each.summary, PIPELINE_HEADINGS)] for planner, each in runs.items()]
-    show_table(["planner", *PIPELINE_HEADINGS.values()], rows)
+    show_table(*runs_table("planner", runs, PIPELINE_HEADINGS))
     for planner, each in runs.items():
         show(f"{planner} last had on the edge: {', '.join(each.latest[-1].on_edge) or 'nothing'}")
 

@@ -80,13 +80,14 @@ def plan(
     given = dict(locals())
     from tiercut.cli.plan_output import show_plans
     from tiercut.graphs.parts import System
+    from tiercut.graphs.problem import checked_transfers
     from tiercut.graphs.reading import graph_files, is_model
     from tiercut.planners.comparison import plan_all
 
     if time_limit_s is not None and not time_limit_s > 0:
         raise InputError(f"--time-limit-s must be above 0, not {time_limit_s}.")
     system = {name: given[name] for name in System.model_fields if given.get(name) is not None}
-    specs = planners or ["exact"]
+    specs, chosen_transfers = planners or ["exact"], checked_transfers(transfers.lower())
     if pipelines.names_pipeline(graphs[0]):
         pipelines.refuse(plan, given, ["size_unit_bytes", "shapes"], "is for graph files")
         loaded = {str(graphs[0]): pipelines.measured_graph(graphs, given).with_system(**system)}
@@ -97,9 +98,8 @@ def plan(
         if not any(map(is_model, files)):
             pipelines.refuse(plan, given, ["shapes"], "is for ONNX models")
         loaded = {str(file): _read(file, size_unit_bytes, shapes, system) for file in files}
-    model: Any = transfers.lower()
     with progress_bar("Planning") as on_progress:
-        plans = plan_all(loaded, specs, model, time_limit_s, on_progress)
+        plans = plan_all(loaded, specs, chosen_transfers, time_limit_s, on_progress)
     show_plans(plans, as_json=as_json, steps=steps, means=means)
     if report:
         _save_report(report, plans, specs[0], TRADE_OFF_SHARE * (time_limit_s or 1))

@@ -101,15 +101,13 @@ def run(
 
 
 def show_runs(runs: Mapping[str, "LiveRun"], as_json: bool) -> None:
-    from tiercut.report.summaries import HEADINGS, cells
+    from tiercut.report.summaries import runs_table
 
     if as_json:
         for policy, each in runs.items():
             show_json({"policy": policy, **each.summary})
     else:
-        show_table(
-            ["policy", *HEADINGS.values()], [[policy, *cells(each.summary)] for policy, each in runs.items()]
-        )
+        show_table(*runs_table("policy", runs))
 
 
 def _save(runs: Mapping[str, Any], log: Path | None, report: Path | None, title: str, note: str) -> None:

@@ -1,7 +1,7 @@
 """`tiercut train planner`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -32,19 +32,19 @@ def train_planner(
     as_json: options.AsJson = False,
 ) -> None:
     """Train a neural planner for `plan --planner FILE.onnx`. The same command resumes an interrupted one."""
+    from tiercut.graphs.problem import checked_transfers
     from tiercut.graphs.reading import graph_files, read_graph
     from tiercut.training import planner as training
 
     training.require_torch()
     files = graph_files(graphs or [])
     options.check_outputs([output], files)
-    model: Any = transfers and transfers.lower()  # the library checks it
     with progress_bar("Training") as on_progress:
         planner = training.train_planner(
             output,
             [read_graph(path) for path in files] if files else None,
             recipe=recipe,
-            transfers=model,
+            transfers=checked_transfers(transfers.lower()) if transfers else None,
             updates=updates,
             minutes=minutes,
             workers=workers,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,9 +24,7 @@ class Problem:
     def __init__(
         self, graph: TaskGraph, transfers: Transfers = "crossing", order: Sequence[str] | None = None
     ) -> None:
-        if transfers not in get_args(Transfers):
-            raise InputError(f"Unknown transfers {transfers!r}. Use crossing or always.")
-        self.graph, self.transfers = graph, transfers
+        self.graph, self.transfers = graph, checked_transfers(transfers)
         indices = rank_order(graph) if order is None else _checked_order(graph, order)
         self.costs: Costs = costs_along(graph, indices, transfers)
         self.order = task_ids(graph, indices)
@@ -94,6 +92,12 @@ class Plan:
         keys = ["planner", "order", "on_edge", "time_s", "energy_j", "profit", "seconds"]
         keys += ["local_time_s", "local_energy_j"] + (["bound", "proved"] if self.bound is not None else [])
         return {key: getattr(self, key) for key in keys} | {"transfers": self.problem.transfers}
+
+
+def checked_transfers(name: str) -> Transfers:
+    if name not in get_args(Transfers):
+        raise InputError(f"Unknown transfers {name!r}. Use crossing or always.")
+    return cast(Transfers, name)
 
 
 def task_ids(graph: TaskGraph, indices: Ints) -> list[str]:

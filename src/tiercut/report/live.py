@@ -12,15 +12,14 @@ from tiercut.profiles.profile import Profile
 from tiercut.report.encodings import add_encodings
 from tiercut.report.frames import add_frames
 from tiercut.report.page import PALETTE, Page, as_text
-from tiercut.report.summaries import HEADINGS, cells
+from tiercut.report.summaries import runs_table
 
 
 def write_run_report(path: PathLike, runs: Mapping[str, LiveRun], title: str, conditions: str) -> None:
     """`runs` go by policy. `conditions` says what was emulated and what is estimated."""
     page = Page(title)
     page.text(conditions)
-    rows = [[policy, *cells(run.summary)] for policy, run in runs.items()]
-    page.table(["policy", *HEADINGS.values()], rows)
+    page.table(*runs_table("policy", runs))
     profile = next((run.profile for run in runs.values() if run.profile), None)
     add_frames(page, {policy: run.log for policy, run in runs.items()}, len(profile.blocks) if profile else 0)
     if profile:

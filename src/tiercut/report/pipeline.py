@@ -12,7 +12,7 @@ from tiercut.profiles.log import Log
 from tiercut.report.frames import MAX_POINTS, add_outcomes, add_rates
 from tiercut.report.gantt import gantt_figure
 from tiercut.report.page import TIER_COLOURS, Page, as_text
-from tiercut.report.summaries import PIPELINE_HEADINGS, cells, number_text
+from tiercut.report.summaries import PIPELINE_HEADINGS, number_text, runs_table
 
 MAX_TASKS_DRAWN = 60
 
@@ -23,8 +23,7 @@ def write_pipeline_report(
     """`runs` go by planner. `conditions` says what was emulated and what is estimated."""
     page = Page(title)
     page.text(conditions)
-    rows = [[planner, *cells(run.summary, PIPELINE_HEADINGS)] for planner, run in runs.items()]
-    page.table(["planner", *PIPELINE_HEADINGS.values()], rows)
+    page.table(*runs_table("planner", runs, PIPELINE_HEADINGS))
     typical = {planner: record for planner, run in runs.items() if (record := _typical(run))}
     for planner, record in typical.items():
         _add_schedules(page, planner, record)

@@ -1,7 +1,7 @@
 """How the summary of a run, live or simulated, is headed and written."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tiercut.intervals import Interval
@@ -17,6 +17,13 @@ HEADINGS = {
 }
 PIPELINE_HEADINGS = {"profit": "profit", "planned_ms_p50": "planned ms", "latency_ms_p50": ""} | HEADINGS
 del PIPELINE_HEADINGS["edge_j"]  # its edge is taken to be on mains power
+
+
+def runs_table(
+    kind: str, runs: Mapping[str, Any], headings: Mapping[str, str] = HEADINGS
+) -> tuple[list[str], list[list[str]]]:
+    """A row for the `summary` of each live run. They go by the name of their `kind`: policy or planner."""
+    return [kind, *headings.values()], [[name, *cells(run.summary, headings)] for name, run in runs.items()]
 
 
 def cells(summary: dict[str, Any], keys: Iterable[str] = HEADINGS) -> list[str]:
