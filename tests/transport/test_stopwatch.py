@@ -1,6 +1,8 @@
 import threading
 import time
 
+import pytest
+
 from tiercut.transport.stopwatch import Stopwatch
 
 
@@ -27,3 +29,15 @@ def test_the_added_time_can_be_counted_or_cut_short():
         burn(0.01)
     assert counted.ms >= 9999
     assert interrupted.ms < 1000 * (time.monotonic() - began_s) < 5000
+
+
+def test_named_work_counts_as_its_quickest_run_unless_it_took_far_longer():
+    def slowed_ms(work, seconds):
+        with Stopwatch(1000, waits=False).of(work) as stopwatch:
+            burn(seconds)
+        return stopwatch.ms
+
+    assert slowed_ms("blocks", 0.02) == pytest.approx(20_000, rel=0.2)
+    assert slowed_ms("blocks", 0.04) == pytest.approx(20_000, rel=0.2)
+    assert slowed_ms("other blocks", 0.04) == pytest.approx(40_000, rel=0.2)
+    assert slowed_ms("blocks", 0.08) == pytest.approx(80_000, rel=0.2)

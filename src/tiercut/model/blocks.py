@@ -1,6 +1,6 @@
 """Running any range of a model's blocks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from tiercut.errors import InputError
@@ -79,6 +79,11 @@ class Blocks:
             return self.run(start, stop, tensors, run_options)
         self._check(start, stop, tensors)
         return self._chained(start, stop, tensors, run_options)
+
+    def work(self, start: int, stop: int, tensors: Tensors) -> Hashable:
+        """Equal for runs that should take equally long."""
+        shapes = tuple(getattr(value, "shape", None) for value in tensors.values())
+        return self._division.model.hash, self._options.threads, self.cuts[start], self.cuts[stop], shapes
 
     def fuse(self, start: int, stop: int) -> None:
         """Fuse a range now, and drop the least recently used ones if there is no room for it."""

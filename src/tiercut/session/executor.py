@@ -66,7 +66,7 @@ class BlocksExecutor:
         if tensors is None:
             with job.handling:
                 tensors = self._unpack(job, start)
-        with job.compute:
+        with job.compute.of(self.blocks.work(start, stop, tensors)):
             return self.blocks.run(start, stop, tensors)
 
     def _unpack(self, job: Job, cut: int) -> Tensors:

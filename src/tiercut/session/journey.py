@@ -14,6 +14,7 @@ from tiercut.session.frame import Frame, Interrupt, Tensors
 from tiercut.session.watch import Review, Watch
 from tiercut.transport import tiercut_pb2 as pb
 from tiercut.transport.call import Call
+from tiercut.transport.stopwatch import Stopwatch
 from tiercut.transport.threads import ThreadEach
 from tiercut.wire import Encoding, decode, encode
 
@@ -39,9 +40,7 @@ class Journey:
         if cut < self._divided.last and not self._edge.hop.is_up:
             frame.reason = self._edge.hop.why_down
             return self._rescue(0, feed)
-        tensors = (
-            frame.compute(partial(self._divided.blocks.run, 0, cut, feed), frame.device) if cut else feed
-        )
+        tensors = self._compute(0, cut, feed, frame.device) if cut else feed
         if cut == self._divided.last:
             return tensors
         try:
@@ -105,8 +104,19 @@ class Journey:
         if frame.drops_late and frame.time_left_ms <= 0:
             raise frame.dropped()
         self.rescued = True
-        rest = partial(self._divided.blocks.run, cut, self._divided.last, tensors)
-        return frame.compute(rest, frame.rescue, interrupt)
+        return self._compute(cut, self._divided.last, tensors, frame.rescue, interrupt)
+
+    def _compute(
+        self,
+        start: int,
+        stop: int,
+        tensors: Tensors,
+        stopwatch: Stopwatch,
+        interrupt: Interrupt | None = None,
+    ) -> Tensors:
+        blocks = self._divided.blocks
+        run = partial(blocks.run, start, stop, tensors)
+        return self.frame.compute(run, stopwatch.of(blocks.work(start, stop, tensors)), interrupt)
 
     def _unpack(self, call: Call) -> Tensors | None:
         try:

@@ -15,7 +15,7 @@ from tiercut.wire import Encoding, decode, encode
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 11
 ROUNDS_S = 1.0
-IDLE_S = 0.01
+IDLE_S = 0.03  # long enough for the caches to cool as they do between frames
 
 Turn = Callable[[], AbstractContextManager[object]]
 
@@ -67,11 +67,10 @@ def _rounds(turn: Turn, budget_s: float) -> Iterator[None]:
 
 def _as_a_frame(blocks: Blocks, start: int, tensors: dict[str, Any], slowdown: float) -> list[float]:
     """The time of a run, and of packing and unpacking on the cold caches that a frame meets after a pause."""
-    with Stopwatch(slowdown) as stopwatch:
+    with Stopwatch(slowdown, waits=False).of(blocks.work(start, blocks.count, tensors)) as stopwatch:
         blocks.run(start, blocks.count, tensors)
     time.sleep(IDLE_S)
     payload, pack_ms = _timed(slowdown, encode, tensors)
-    time.sleep(IDLE_S)
     return [max(stopwatch.ms, 1e-6), pack_ms, _timed(slowdown, decode, payload)[1]]
 
 
