@@ -8,7 +8,7 @@ from benchmarks.harness import SHARED, Row, bare_session
 from tiercut.demo.resnet import resnet18
 from tiercut.profiles.actions import list_actions
 
-TOLERANCE = 0.05
+TOLERANCE = 0.02
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 CROPS = ((0, 0, 1, 1), (0, 0, 0.7, 0.7), (0.3, 0.3, 1, 1), (0.3, 0, 1, 0.7), (0, 0.3, 0.7, 1))  # as shares
 

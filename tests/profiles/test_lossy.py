@@ -8,7 +8,7 @@ from tiercut.model import Blocks, Model, find_cuts
 from tiercut.profiles.lossy import check_tolerance, measure_losses, measure_name
 from tiercut.wire import Encoding, decode, encode
 
-LOSSLESS, FLOAT16, INT8, JPEG = Encoding
+LOSSLESS, FLOAT16, INT8, JPEG, INT6 = Encoding
 
 
 def blocks_of(path, feed):

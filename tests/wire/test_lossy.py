@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.wire.samples import activations, normalised, picture
 from tiercut.wire import Encoding, decode, encode
 
-LOSSY = [Encoding.FLOAT16, Encoding.INT8, Encoding.JPEG]
+LOSSY = [Encoding.FLOAT16, Encoding.INT8, Encoding.JPEG, Encoding.INT6]
 
 
 def through(encoding, array):
@@ -42,6 +42,15 @@ def test_int8_errs_by_each_channels_own_size_and_keeps_zeros(case, dtype, seed):
     assert np.all(np.abs(back - array) <= np.abs(array).max(others, keepdims=True) / 224)
     assert np.all(back[array == 0] == 0)
     assert size < array.size * 1.1
+
+
+def test_int6_is_four_times_coarser_than_int8_and_smaller():
+    array = activations()
+    back, size = through(Encoding.INT6, array)
+    shares = np.abs(back - array) / array.max()
+    assert 1 / 200 < shares.max() <= 1 / 55
+    assert np.all(back[array == 0] == 0)
+    assert size < 0.85 * through(Encoding.INT8, array)[1]
 
 
 def test_int8_takes_a_dead_channel_and_half_precision():

@@ -9,7 +9,7 @@ from tiercut.profiles.watts import COMPUTE_WATTS, RADIO_WATTS
 
 MAX_BLOCKS = 400
 
-EncodingName = Literal["lossless", "float16", "int8", "jpeg"]
+EncodingName = Literal["lossless", "float16", "int8", "jpeg", "int6"]
 
 
 class PerTier(Part):

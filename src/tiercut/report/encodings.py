@@ -8,7 +8,7 @@ from tiercut.profiles.profile import EncodingName, Profile
 from tiercut.report.page import MISS_COLOUR, PALETTE, Page, as_text
 
 LOSSY: tuple[EncodingName, ...] = get_args(EncodingName)[1:]
-SYMBOLS = ("circle", "square", "diamond")
+SYMBOLS = ("circle", "square", "diamond", "triangle-up")
 HOVER = "cut %{text}: %{x:.3g} times fewer bytes (%{customdata:,.1f} kB), error %{y:.2g}"
 
 

@@ -19,6 +19,7 @@ from tiercut.files.cache import cache_dir
 from tiercut.files.disk import replacing
 from tiercut.model.runtime import RuntimeOptions
 from tiercut.session.timing import Times
+from tiercut.wire.encodings import Encoding
 
 MAX_AGE_S = 24 * 3600
 
@@ -30,7 +31,7 @@ def digest(*facts: object) -> str:
 def machine_key(session: Any, options: RuntimeOptions, slowdown: float) -> str:
     """A name for all that decides how fast this process runs a model."""
     tuning = session.get_session_options()
-    software = (version("tiercut"), onnxruntime.__version__, session.get_provider_options())
+    software = (version("tiercut"), len(Encoding), onnxruntime.__version__, session.get_provider_options())
     threads = (options.threads, tuning.intra_op_num_threads, str(tuning.graph_optimization_level))
     return digest(platform.node(), platform.machine(), os.cpu_count(), software, threads, slowdown)
 

@@ -12,3 +12,4 @@ class Encoding(IntEnum):
     FLOAT16 = 1
     INT8 = 2
     JPEG = 3
+    INT6 = 4

@@ -8,20 +8,22 @@ from tiercut.wire.chunks import pack_chunk, unpack_chunk
 from tiercut.wire.reader import Array, Pieces, Reader, malformed
 from tiercut.wire.words import pack_words, unpack_words
 
-LEVELS = 127
 MIN_VALUES_PER_CHANNEL = 16
 DROPPED_STEP_BITS = 20  # leaves three bits of mantissa: small tensors have many channels, and so many steps
 SINGLE = np.finfo(np.float32)
 
 
-def pack_int8(array: Array, link_mbps: float) -> Pieces | None:
-    """None for NaN, and for magnitudes at which a step would overflow or vanish."""
+def pack_int8(array: Array, link_mbps: float, bits: int = 8) -> Pieces | None:
+    """None for NaN, and for magnitudes at which a step would overflow or vanish.
+
+    With fewer `bits` a value still takes a byte, and zstd removes those that are not used.
+    """
     magnitudes = np.abs(array)
     if not 1e-30 < float(magnitudes.max()) < min(float(np.finfo(array.dtype).max), float(SINGLE.max)) / 2:
         return None
     peaks = {axis: _by_channel(magnitudes, axis).max(axis=(0, 2)) for axis in _channel_axes(array.shape)}
     axis = min(peaks, key=lambda axis: peaks[axis].mean(dtype=np.float64))
-    short_steps = _shortened(peaks[axis].astype(np.float32) / LEVELS)
+    short_steps = _shortened(peaks[axis].astype(np.float32) / (2 ** (bits - 1) - 1))
     levels = _by_channel(array, axis) / _widened(short_steps)[:, None]
     codes = np.rint(levels, out=levels).astype(np.int8)
     return [bytes([axis]), *pack_chunk(short_steps, link_mbps), *pack_words(codes, link_mbps)]

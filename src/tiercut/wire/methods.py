@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
 
@@ -62,6 +63,8 @@ def pack(array: Array, encoding: Encoding, link_mbps: float) -> tuple[Method, Pi
         return Method.STRINGS, pack_strings(array, link_mbps)
     for method in _candidates(array, encoding) if array.size >= TINY_VALUES else ():
         pack_with, _, dtypes = _METHODS[method]
+        if (method, encoding) == (Method.INT8, Encoding.INT6):
+            pack_with = partial(pack_int8, bits=6)
         if array.dtype in dtypes and (pieces := pack_with(array, link_mbps)):
             return method, pieces
     return Method.VALUES, pack_words(array, link_mbps)
@@ -75,7 +78,7 @@ def _candidates(array: Array, encoding: Encoding) -> Iterator[Method]:
     yield Method.TABLE  # exact, and no larger than what rounding would give
     if encoding == Encoding.FLOAT16:
         yield Method.FLOAT16
-    if encoding == Encoding.INT8:
+    if encoding in (Encoding.INT8, Encoding.INT6):
         yield Method.INT8
 
 

@@ -23,6 +23,7 @@ def learned_arrays(memory: Record, sizes: Floats) -> Arrays:
 
 
 def restore(memory: Record, sizes: Floats, learned: Arrays) -> None:
+    sizes = sizes[:, : learned["sizes"].shape[-1]]  # the file may know fewer encodings
     for name, values in _kept(memory, sizes):
         if not _is_sound(name.rpartition(".")[2], learned[name], values.shape):
             raise InputError(f"its array {name} is damaged. Delete the file to start afresh.")
