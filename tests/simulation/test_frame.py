@@ -100,6 +100,14 @@ def test_the_edge_finishes_the_clouds_part_once_its_link_reads_too_slow():
     assert_record(log, latency_ms=80 + 40 + 80 + 10 + 10, edge_j=0.04 + 0.8, reason_code=Reason.EDGE_FINISHED)
 
 
+def test_the_edge_waits_for_an_answer_anew_once_it_has_sent_everything():
+    unhurried = play(Decision(ALL_CLOUD))
+    sending_ms, waiting_ms = unhurried["cloud_link_ms"][0], unhurried["cloud_ms"][0]
+    assert sending_ms > waiting_ms
+    log = play(Decision(ALL_CLOUD, edge_take_back_ms=sending_ms + waiting_ms / 2))
+    assert_record(log, latency_ms=unhurried["latency_ms"][0], reason_code=Reason.OFFLOADED)
+
+
 def test_a_probe_is_charged_to_its_frame():
     policy = Scripted(ALL_EDGE, Probe.EDGE_LINK)
     assert_record(play(policy), probe_ms=22, latency_ms=202, device_j=2 * 0.1)

@@ -51,8 +51,8 @@ class Decision(NamedTuple):
     take_back_ms: float = math.inf  # the device finishes the frame itself then; at the latest at the deadline
     race: bool = False  # the transfer goes on while it does so, and the first answer wins
     review_ms: float = math.inf  # `review` is called then, if there is no answer yet
-    # The edge finishes the cloud's part itself this long after it began to send, or as soon as the
-    # cloud link's first reading says that the transfer alone would take longer.
+    # The edge finishes the cloud's part itself once it has sent for this long, or as soon as the cloud
+    # link's first reading says that it would. It then waits as long again for the answer.
     edge_take_back_ms: float = math.inf
 
 

@@ -16,11 +16,7 @@ def pass_on(
     header.link_mbps = job.call.link_mbps  # the answer crosses both links as it is
     call = cloud.call(header, payload, job.time_left_ms)
     job.when_abandoned(call.abandon)
-    patience_ms = min(take_back_ms, job.time_left_ms)
-    if not call.wait(min(cloud.link.first_reading_ms + 1, patience_ms)) and not _is_hopeless(
-        call, take_back_ms
-    ):
-        call.wait(patience_ms - call.waited_ms)
+    _await(job, call, take_back_ms)
     _report(job, cloud, call)
     return call.result if call.answered else None
 
@@ -41,6 +37,18 @@ def describe(cloud: Hop | None, welcome: pb.Welcome) -> None:
             welcome.cloud.CopyFrom(cloud.welcome)
     except WorkerError as error:
         welcome.cloud_refusal = str(error)
+
+
+def _await(job: Job, call: Call, take_back_ms: float) -> None:
+    """`take_back_ms` is the limit for the transfer, and then again for the answer."""
+
+    def ends_by(waited_ms: float) -> bool:
+        return call.wait(min(waited_ms - call.waited_ms, job.time_left_ms))
+
+    if ends_by(min(call.link.first_reading_ms + 1, take_back_ms)) or _is_hopeless(call, take_back_ms):
+        return
+    if not ends_by(take_back_ms) and call.is_delivered:
+        ends_by(call.sending_ms + take_back_ms)
 
 
 def _is_hopeless(call: Call, take_back_ms: float) -> bool:

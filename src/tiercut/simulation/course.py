@@ -78,7 +78,7 @@ def _edge_gives_up_ms(world: World, frame: int, up: Transfer, limit_ms: float) -
         mbps = reading_mbps(world, world.cloud_link, frame, up, up.start_ms + reading_ms)
         if link_ms(up.bits, mbps) > limit_ms:
             return up.start_ms + reading_ms
-    return up.start_ms + limit_ms
+    return up.start_ms + limit_ms + (up.takes_ms if up.takes_ms <= limit_ms else 0.0)
 
 
 @compilable
