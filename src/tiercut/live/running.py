@@ -17,7 +17,7 @@ from tiercut.profiles.record import FrameRecord
 from tiercut.session.session import Session
 from tiercut.session.settings import Feed
 
-SAMPLES = 8
+SAMPLES = 48
 SAMPLES_FOR_TOLERANCE = 256
 
 

@@ -84,7 +84,9 @@ class Profiler:
         for feed in samples[:: -(-len(samples) // MAX_SIZED_SAMPLES)]:
             with turn():
                 sizes.append(self._lossless_bytes(dict(feed)))
-        return [{Encoding.LOSSLESS: Loss.of(at_cut)} for at_cut in zip(*sizes, strict=True)]
+        # The input's size varies the most, and takes no inference to measure.
+        by_cut = [[len(encode(feed)) for feed in samples], *list(zip(*sizes, strict=True))[1:]]
+        return [{Encoding.LOSSLESS: Loss.of(at_cut)} for at_cut in by_cut]
 
     def _lossless_bytes(self, tensors: dict[str, Any]) -> list[int]:
         sizes = [len(encode(tensors))]

@@ -14,7 +14,7 @@ from tiercut.policies.adaptive.state import State
 from tiercut.policies.adaptive.trials import hopeful_row, is_due
 from tiercut.policies.contract import Decision, Situation
 
-OVERDUE = 1.5  # a transfer is reviewed once it has taken so many times as long as expected
+FIRST_LOOK = 0.7  # a transfer is first reviewed after this share of its expected time
 MOMENT_MS = 1e-3
 
 
@@ -57,18 +57,13 @@ def _guarded(offer: Record, guard: Guard, desk: Record, note: Record, start_ms: 
     sending_ms = offer.bits * MS_A_BIT[bin_at(desk.belief.chances, 0.5)]
     take_back_ms, race, reading_ms = guard.take_back_ms, guard.race, first_reading_ms(offer, start_ms)
     if note.trial:
-        take_back_ms, race = (
-            safe_ms if terms.per_miss > 0 and start_ms <= safe_ms else terms.deadline_ms,
-            True,
-        )
+        can_guard = terms.per_miss > 0 and start_ms <= safe_ms
+        take_back_ms, race = safe_ms if can_guard else terms.deadline_ms, True
     watched = can_watch(offer, terms, start_ms) and not note.trial
     late = answer_by(offer, desk.outlook, start_ms, terms.deadline_ms).late
-    note.late_class, note.per_j, note.per_ms = (
-        class_of(late) if watched else UNWATCHED,
-        terms.per_j,
-        terms.per_ms,
-    )
+    note.late_class = class_of(late) if watched else UNWATCHED
+    note.per_j, note.per_ms = terms.per_j, terms.per_ms
     note.sure_cost = offer.device_cost + sure_cost(offer, terms, desk.outlook, start_ms, late)
     latest_ms = safe_ms if watched else max(take_back_ms - MOMENT_MS, reading_ms + MOMENT_MS)
-    review_ms = min(reading_ms + OVERDUE * sending_ms, latest_ms)
+    review_ms = min(reading_ms + FIRST_LOOK * sending_ms, latest_ms)
     return Decision(int(offer.row), take_back_ms, race, review_ms, offer.patience_ms)

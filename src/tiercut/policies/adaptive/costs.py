@@ -12,6 +12,7 @@ from tiercut.profiles.probe import PROBE_SEND_MS
 STEADY = 0.05  # luck is not worth pricing if it moves the link's time by less than this share
 EARLY_CALL_OFF = 0.3  # of what is left of a transfer when a race begins
 EARLY_GIVE_UP = 0.5  # of the time that a late transfer has until the deadline
+WAKING_MS = 2.0  # a timer is so much late on a busy machine
 
 
 class Risk(NamedTuple):
@@ -34,7 +35,8 @@ def answer_by(offer: Record, outlook: Record, start_ms: float, limit_ms: float) 
     room_ms = limit_ms - start_ms - offer.tail_ms[0]
     is_steady = offer.tail_ms[LUCKS - 1] - offer.tail_ms[0] < STEADY * room_ms
     for luck in range(1 if is_steady else LUCKS):
-        off_link_ms, chance = start_ms + offer.tail_ms[luck], 1.0 if is_steady else LUCK_CHANCES[luck]
+        off_link_ms = start_ms + (offer.mean_tail_ms if is_steady else offer.tail_ms[luck])
+        chance = 1.0 if is_steady else LUCK_CHANCES[luck]
         slow, on_link_ms = transfer(outlook, offer.bits, limit_ms - off_link_ms)
         late += (1 - offer.loss_chance) * chance * slow
         until_ms += chance * (off_link_ms + on_link_ms)
@@ -54,7 +56,7 @@ def device_late(offer: Record, terms: Record, start_ms: float, busy_ms: float) -
 @outlined
 def last_safe_ms(offer: Record, terms: Record) -> float:
     """The last moment at which the device can take the frame back and still be in time."""
-    return float(terms.deadline_ms - offer.rescue_ms * (1 + terms.safe_spreads * offer.jitter))
+    return float(terms.deadline_ms - WAKING_MS - offer.rescue_ms * (1 + terms.safe_spreads * offer.jitter))
 
 
 @outlined
@@ -65,10 +67,8 @@ def first_reading_ms(offer: Record, start_ms: float) -> float:
 @outlined
 def taken_back(offer: Record, terms: Record, outlook: Record, start_ms: float, at_ms: float) -> Guard:
     """Taking the frame back at `at_ms` if there is no answer, with a race or without: the cheaper."""
-    waited, late_here = (
-        answer_by(offer, outlook, start_ms, at_ms),
-        device_late(offer, terms, at_ms, offer.rescue_ms),
-    )
+    waited = answer_by(offer, outlook, start_ms, at_ms)
+    late_here = device_late(offer, terms, at_ms, offer.rescue_ms)
     rescue_ms, on_link_ms = waited.late * offer.rescue_ms, transfer(outlook, offer.bits, at_ms - start_ms)[1]
     stop_miss = waited.late * late_here
     stop = _cost(offer, terms, waited.until_ms + rescue_ms, rescue_ms, on_link_ms, stop_miss)
@@ -78,9 +78,8 @@ def taken_back(offer: Record, terms: Record, outlook: Record, start_ms: float, a
     if at_ms < terms.deadline_ms:
         racing_ms -= _called_off_ms(offer, waited, raced)
         race_miss = answer_by(offer, outlook, start_ms, terms.deadline_ms).late * late_here
-    race = _cost(
-        offer, terms, raced.until_ms, racing_ms, _racing_link_ms(offer, outlook, at_ms - start_ms), race_miss
-    )
+    racing_link_ms = _racing_link_ms(offer, outlook, at_ms - start_ms)
+    race = _cost(offer, terms, raced.until_ms, racing_ms, racing_link_ms, race_miss)
     return Guard(race, race_miss, at_ms, True) if race <= stop else Guard(stop, stop_miss, at_ms, False)
 
 
@@ -94,10 +93,12 @@ def _cost(
 
 @outlined
 def _called_off_ms(offer: Record, waited: Risk, raced: Risk) -> float:
-    """A race that the answer would win is called off somewhat before the last bit is through."""
+    """A race that the answer would win is called off somewhat before the last bit is acknowledged."""
     winning_ms = raced.until_ms - waited.until_ms - raced.late * offer.rescue_ms
-    after_sending_ms = min(winning_ms, (waited.late - raced.late) * offer.tail_ms[0])
-    return 0.0 if offer.delivered else after_sending_ms + EARLY_CALL_OFF * (winning_ms - after_sending_ms)
+    winning = waited.late - raced.late
+    acknowledged_ms = min(winning_ms, winning * (offer.tail_ms[0] - offer.rtt_ms))
+    sending_ms = max(winning_ms - winning * offer.tail_ms[0], 0.0)
+    return 0.0 if offer.delivered else acknowledged_ms + EARLY_CALL_OFF * sending_ms
 
 
 @outlined

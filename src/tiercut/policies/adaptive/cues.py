@@ -22,6 +22,7 @@ MOODS = 4
 SURPRISING_SIGMAS = 1.5
 BINS_ALIKE = 4
 FIRST_SIGMA, LEAST_SIGMA = 3.0, 0.3  # in bins
+SIGMA_A_DEVIATION = 1.25  # of a bell curve: its sigma over its mean deviation
 # Each table averages over about so many of its latest outcomes.
 BIAS_MEMORY, WEIGHT_MEMORY, TABLE_MEMORY = 50, 200, 400
 PRIOR_COUNT = 4.0  # what is assumed at the start counts as so many outcomes
@@ -63,9 +64,8 @@ def sharpen(belief: Record, cue: Record, reading: float) -> None:
     _pile_up_at_ends(cue.errors, first_error, forecasts[ERRORS])
     for k in range(BINS):
         mixed = weights[BAYES] * forecasts[BAYES, k] + weights[UNMOVED] * forecasts[UNMOVED, k]
-        chances[k] = (
-            mixed + weights[ERRORS] * forecasts[ERRORS, k] + weights[LIKE_THIS] * forecasts[LIKE_THIS, k]
-        )
+        mixed += weights[ERRORS] * forecasts[ERRORS, k] + weights[LIKE_THIS] * forecasts[LIKE_THIS, k]
+        chances[k] = mixed
 
 
 @outlined
@@ -120,9 +120,8 @@ def _learn_weights(cue: Record, belief: Record, outcome: int) -> None:
     weights, gain = cue.weights[belief.mood], 1 / (cue.mood_counts[belief.mood] + PRIOR_COUNT)
     for forecast in range(FORECASTS):
         credit = weights[forecast] * belief.forecasts[forecast, outcome] / belief.chances[outcome]
-        weights[forecast] += gain * (
-            LEAST_WEIGHT + (1 - FORECASTS * LEAST_WEIGHT) * credit - weights[forecast]
-        )
+        deserved = LEAST_WEIGHT + (1 - FORECASTS * LEAST_WEIGHT) * credit
+        weights[forecast] += gain * (deserved - weights[forecast])
 
 
 @outlined
@@ -131,6 +130,4 @@ def _learn_bell(cue: Record, error: float) -> None:
     gain = 1 / min(cue.count + 0.5, BIAS_MEMORY)
     off = min(max(error - cue.bias, -2.5 * cue.sigma), 2.5 * cue.sigma)
     cue.bias += gain * off
-    cue.sigma = max(
-        cue.sigma + gain * (1.25 * abs(off) - cue.sigma), LEAST_SIGMA
-    )  # sigma: 1.25 mean deviations
+    cue.sigma = max(cue.sigma + gain * (SIGMA_A_DEVIATION * abs(off) - cue.sigma), LEAST_SIGMA)

@@ -38,11 +38,8 @@ def learn_frame(state: State, situation: Situation, record: FrameRecord) -> None
     learn_speeds(memory, state.actions, situation, record, note.called_off)
     spent_j = record.device_j - radio_j(action.device_radio_watts, PROBE_SEND_MS * (record.probe_ms > 0))
     learn_hedging(memory.hedging, note.late_class, note.per_j * spent_j + note.risked - note.sure_cost)
-    count_use(
-        run.edge_trial,
-        answered and (not note.trial or _paid_off(action, note, situation, record)),
-        note.trial,
-    )
+    was_of_use = answered and (not note.trial or _paid_off(action, note, situation, record))
+    count_use(run.edge_trial, was_of_use, note.trial)
     count_use(run.cloud_trial, answered and action.uses_cloud, False)
     _count_miss(run, note, situation, record.missed, was_asked)
 
@@ -86,9 +83,8 @@ def _learn_look(link: Record, look: Record, desk: Record, record: FrameRecord, m
 @outlined
 def _paid_off(action: Action, note: Record, situation: Situation, record: FrameRecord) -> bool:
     """Whether a trial, without the race that guarded it, was in time and cheaper than all-local."""
-    spent_j = action.device_compute_j * situation.scale + radio_j(
-        action.device_radio_watts, record.edge_link_ms
-    )
+    sending_j = radio_j(action.device_radio_watts, record.edge_link_ms)
+    spent_j = action.device_compute_j * situation.scale + sending_j
     return bool(not record.missed and note.per_j * spent_j + note.per_ms * record.latency_ms < 1)
 
 

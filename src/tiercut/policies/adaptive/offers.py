@@ -8,7 +8,7 @@ import math
 
 from tiercut.compiled import outlined
 from tiercut.policies.adaptive.records import Record
-from tiercut.policies.adaptive.state import LUCK_SPREADS, LUCKS
+from tiercut.policies.adaptive.state import LUCK_CHANCES, LUCK_SPREADS, LUCKS
 from tiercut.policies.adaptive.terms import LEAST_JITTER, device_joules
 from tiercut.profiles.actions import Action, Actions
 from tiercut.profiles.probe import PROBE_SEND_MS
@@ -90,12 +90,8 @@ def make_offer(
     offer.rtt_ms, offer.radio_watts = action.edge_rtt_ms, action.device_radio_watts
     offer.rescue_ms = scale * action.device_rescue_ms * pace
     offer.rescue_j = device_joules(run, terms, action.device_rescue_j)
-    offer.patience_ms, offer.stall_share, offer.stall_ms = (
-        math.inf,
-        memory.stall_share,
-        STALL * terms.deadline_ms,
-    )
-    offer.loss_chance, offer.delivered = terms.loss_chance, False
+    offer.stall_share, offer.stall_ms = memory.stall_share, STALL * terms.deadline_ms
+    offer.patience_ms, offer.loss_chance, offer.delivered = math.inf, terms.loss_chance, False
     _set_tail(action, memory, terms, offer)
 
 
@@ -105,12 +101,16 @@ def _set_tail(action: Action, memory: Record, terms: Record, offer: Record) -> N
     spread_ms = _spread_ms(action, memory, terms)
     edge_rescue_ms = terms.scale * action.edge_rescue_ms * terms.edge_pace
     if action.uses_cloud:
-        offer.patience_ms = max(PATIENCE * _cloud_trip_ms(action, terms, POOR_LUCK), edge_rescue_ms)
+        sending_ms = _cloud_link_ms(action, terms, POOR_LUCK)
+        waiting_ms = _cloud_trip_ms(action, terms, POOR_LUCK) - sending_ms
+        offer.patience_ms = max(PATIENCE * max(sending_ms, waiting_ms), edge_rescue_ms - waiting_ms)
+    offer.mean_tail_ms = 0.0
     for luck in range(LUCKS):
         trip_ms = _cloud_trip_ms(action, terms, luck)
         if _cloud_link_ms(action, terms, luck) > offer.patience_ms:
             trip_ms = action.cloud_rtt_ms + PROBE_SEND_MS + edge_rescue_ms
         offer.tail_ms[luck] = max(usual_ms + trip_ms + LUCK_SPREADS[luck] * spread_ms, 0.0)
+        offer.mean_tail_ms += LUCK_CHANCES[luck] * offer.tail_ms[luck]
 
 
 @outlined

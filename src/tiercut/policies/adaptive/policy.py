@@ -11,11 +11,10 @@ from tiercut.policies.adaptive.budget import start_budget
 from tiercut.policies.adaptive.choosing import choose_action
 from tiercut.policies.adaptive.keeping import learned_arrays, restore
 from tiercut.policies.adaptive.learning import HOPELESS_FRAMES, learn_frame
-from tiercut.policies.adaptive.links import note_rate, start_link
+from tiercut.policies.adaptive.links import start_link
 from tiercut.policies.adaptive.notes import FRAMES_IN_FLIGHT, NOTE
 from tiercut.policies.adaptive.offers import ENCODINGS, offer_slots
 from tiercut.policies.adaptive.probing import pick_probe
-from tiercut.policies.adaptive.rates import place_of
 from tiercut.policies.adaptive.records import Record, blank
 from tiercut.policies.adaptive.reviewing import review_transfer
 from tiercut.policies.adaptive.state import DESK, MEMORY, OFFER, RUN, State
@@ -25,7 +24,7 @@ from tiercut.policies.steps import compiled_policy
 
 Share = Annotated[float, Field(ge=0, le=1e6)]
 PACES = ("device_whole", "device_part", "edge", "cloud", "handling")
-LEAST_LIVE_JITTER = 0.02  # assumed until frames have shown better
+LEAST_FIRST_JITTER = 0.003  # a profile is made of too few runs to show that there is none
 
 
 @compiled_policy
@@ -94,9 +93,7 @@ def _first_memory(setting: Setting) -> Record:
     memory, jitter = blank(MEMORY), setting.profile.jitter
     start_link(memory[0].edge_link)
     start_link(memory[0].cloud_link)
-    if setting.live:  # the session has just measured it
-        note_rate(memory[0].cloud_link, place_of(setting.mean_cloud_mbps))
     spreads = jitter.device, jitter.device, jitter.edge, jitter.cloud, 0.0
     for pace, spread in zip(PACES, spreads, strict=True):
-        memory[pace]["level"], memory[pace]["spread"] = 1.0, max(spread, LEAST_LIVE_JITTER * setting.live)
+        memory[pace]["level"], memory[pace]["spread"] = 1.0, max(spread, LEAST_FIRST_JITTER)
     return memory

@@ -14,7 +14,8 @@ from tiercut.policies.contract import Decision, Progress, Situation
 from tiercut.profiles.probe import PROBE_SEND_MS
 
 SOON = 0.2  # no review is set for less than this share of the time spent sending
-RACE_REVIEWS = 16  # at most, in a race
+RACE_REVIEWS = 32  # at most, in a race
+LATELY_DOWN, LATELY_UP = 0.75, 0.3  # how far a reading follows the rate since the last one
 
 
 def review_transfer(state: State, situation: Situation, decision: Decision, progress: Progress) -> Decision:
@@ -27,11 +28,8 @@ def review_transfer(state: State, situation: Situation, decision: Decision, prog
         guard = _in_race(offer, desk, start_ms, progress)
     else:
         guard = _before_race(offer, desk, start_ms, now_ms)
-    take_back_ms, race, next_ms = (
-        guard.take_back_ms,
-        guard.race,
-        now_ms + max(progress.sending_ms, PROBE_SEND_MS),
-    )
+    take_back_ms, race = guard.take_back_ms, guard.race
+    next_ms = now_ms + max(progress.sending_ms, PROBE_SEND_MS)
     can_look_again = terms.per_miss > 0 and safe_ms - now_ms > SOON * progress.sending_ms
     if note.trial and not offer.delivered:  # it must run its course, or it would teach nothing
         take_back_ms, race = decision.take_back_ms, True
@@ -49,9 +47,8 @@ def review_transfer(state: State, situation: Situation, decision: Decision, prog
 def _before_race(offer: Record, desk: Record, start_ms: float, now_ms: float) -> Guard:
     terms = desk.terms
     if _is_overdue(offer, desk, start_ms, now_ms):
-        return Guard(
-            0.0, 0.0, max(last_safe_ms(offer, terms), now_ms) if terms.per_miss > 0 else now_ms, True
-        )
+        take_back_ms = max(last_safe_ms(offer, terms), now_ms) if terms.per_miss > 0 else now_ms
+        return Guard(0.0, 0.0, take_back_ms, True)
     guard = best_guard(offer, terms, desk.outlook, start_ms, now_ms)
     spent = terms.per_ms * now_ms + terms.per_j * offer.radio_watts * (now_ms - start_ms) * 1e-3
     here = terms.per_j * offer.rescue_j + terms.per_ms * offer.rescue_ms
@@ -74,9 +71,8 @@ def _in_race(offer: Record, desk: Record, start_ms: float, progress: Progress) -
 def _is_overdue(offer: Record, desk: Record, start_ms: float, now_ms: float) -> bool:
     """All was delivered long ago, so a worker or the way back has stalled."""
     back_ms = offer.bits * MS_A_BIT[bin_at(desk.belief.chances, 0.5)]
-    return bool(
-        offer.delivered and now_ms > start_ms + 2 * (offer.tail_ms[LUCKS - 1] + back_ms) + PROBE_SEND_MS
-    )
+    due_ms = start_ms + 2 * (offer.tail_ms[LUCKS - 1] + back_ms) + PROBE_SEND_MS
+    return bool(offer.delivered and now_ms > due_ms)
 
 
 @outlined
@@ -91,11 +87,8 @@ def _what_is_left(state: State, note: Record, progress: Progress, offer: Record)
         sharpen(desk.belief, state.memory[0].edge_link.transfer_cues[_half(progress)], reading)
         sum_up(desk.belief.chances, desk.outlook)
     took_ms = progress.total_bits / progress.edge_mbps * 1e-3
-    return (
-        progress.elapsed_ms
-        - progress.sending_ms
-        + (took_ms if offer.delivered and took_ms < seen_ms else seen_ms)
-    )
+    sent_ms = took_ms if offer.delivered and took_ms < seen_ms else seen_ms
+    return progress.elapsed_ms - progress.sending_ms + sent_ms
 
 
 @outlined
@@ -105,12 +98,12 @@ def _half(progress: Progress) -> int:
 
 @outlined
 def _note_look(note: Record, progress: Progress, seen_ms: float) -> float:
-    """The reading is the transfer's rate so far, and less if it has just slowed."""
+    """The reading is the transfer's rate so far, moved toward the rate that it has had lately."""
     mbps, look = progress.edge_mbps, note.looks[min(note.look_count, LOOKS - 1)]
     if note.look_count:
         last = note.looks[note.look_count - 1]
         lately_mbps = (progress.delivered_bits - last.bits) / (seen_ms - last.seen_ms) * 1e-3
-        mbps = (mbps + 2 * lately_mbps) / 3 if lately_mbps < mbps else mbps
+        mbps += (LATELY_DOWN if lately_mbps < mbps else LATELY_UP) * (lately_mbps - mbps)
     look.reading, look.bits, look.seen_ms = place_of(mbps), progress.delivered_bits, seen_ms
     look.half = _half(progress)
     note.look_count, note.total_bits = min(note.look_count + 1, LOOKS), progress.total_bits

@@ -35,9 +35,8 @@ def learn_speeds(
     profiled_ms = local_ms if finished_here else action.device_ms * scale
     in_parts = runs_in_parts(action)
     _follow_pace(memory.device_whole, took_ms * (not in_parts), profiled_ms)
-    _follow_pace(
-        memory.device_part, took_ms * (in_parts and profiled_ms > LEAST_SHARE * local_ms), profiled_ms
-    )
+    is_telling = in_parts and profiled_ms > LEAST_SHARE * local_ms
+    _follow_pace(memory.device_part, took_ms * is_telling, profiled_ms)
     as_planned = was_answered(record) and record.reason_code != EDGE_FINISHED
     _follow_pace(memory.edge, record.edge_ms * as_planned, action.edge_ms * scale)
     _follow_pace(memory.cloud, record.cloud_ms * as_planned, action.cloud_ms * scale)
@@ -59,9 +58,8 @@ def _follow_pace(drift: Record, took_ms: float, profiled_ms: float) -> None:
 def _learn_reply(memory: Record, action: Action, record: FrameRecord, scale: float, answered: bool) -> None:
     """All time that no other stage accounts for. A wait in vain says that it is at least so long."""
     back_ms = action.reply_bits * scale / record.measured_edge_mbps * 1e-3
-    extra_ms = (
-        record.reply_ms - action.edge_rtt_ms - action.cloud_rtt_ms - (back_ms if back_ms < math.inf else 0)
-    )
+    expected_ms = action.edge_rtt_ms + action.cloud_rtt_ms + (back_ms if back_ms < math.inf else 0)
+    extra_ms = record.reply_ms - expected_ms
     if not answered:
         extra_ms -= scale * _remote_ms(memory, action)
     in_vain = record.reason_code in WAITED_IN_VAIN and extra_ms > memory.reply.level
@@ -69,9 +67,8 @@ def _learn_reply(memory: Record, action: Action, record: FrameRecord, scale: flo
     if answered or stalled:
         memory.stall_share += (stalled - memory.stall_share) / STALL_MEMORY + 1e-30
     if answered or (in_vain and record.missed):
-        follow(
-            memory.reply, extra_ms if answered else UNSEEN_WAIT * extra_ms, LEAST_SPREAD * record.latency_ms
-        )
+        needed_ms = extra_ms if answered else UNSEEN_WAIT * extra_ms
+        follow(memory.reply, needed_ms, LEAST_SPREAD * record.latency_ms)
     else:
         pass_over(memory.reply, 0.0)
 

@@ -85,6 +85,7 @@ OFFER = record_type(
     "stall_ms",
     "loss_chance",
     "patience_ms",  # the edge's, with the cloud
+    "mean_tail_ms",
     row=np.int64,
     delivered=np.bool_,  # then its bits are only the answer's
     tail_ms=(LUCKS,),  # from the last bit sent to the answer

@@ -28,11 +28,8 @@ def set_terms(memory: Record, run: Record, desk: Record, local: Action, situatio
     terms, goal, scale = desk.terms, situation.goal, situation.scale
     terms.scale, terms.bits_factor = scale, 1.0
     terms.device_pace, terms.handling_pace = memory.device_whole.level, memory.handling.level
-    terms.edge_pace, terms.cloud_pace, terms.reply_ms = (
-        memory.edge.level,
-        memory.cloud.level,
-        memory.reply.level,
-    )
+    terms.edge_pace, terms.cloud_pace = memory.edge.level, memory.cloud.level
+    terms.reply_ms = memory.reply.level
     local_ms = local.device_ms * scale * terms.device_pace + TINY
     local_j = device_joules(run, terms, local.device_compute_j)
     terms.per_ms = (TIME_WEIGHT if goal.saves_energy else 1.0) / local_ms
