@@ -19,13 +19,17 @@ def radio_j(radio_watts: float, on_link_ms: float) -> float:
 
 
 @compilable
+def handling_ms(action: Action) -> float:
+    """On all tiers, as in a frame's record."""
+    out_ms = action.device_pack_ms + action.edge_unpack_ms + action.edge_pack_ms + action.cloud_unpack_ms
+    return float(out_ms + action.reply_handling_ms)
+
+
+@compilable
 def off_link_ms(action: Action) -> float:
     """The part of the latency that no rate changes: blocks, handling and round trips."""
     blocks_ms = action.device_ms + action.edge_ms + action.cloud_ms
-    handling_ms = action.device_pack_ms + action.edge_unpack_ms + action.edge_pack_ms + action.cloud_unpack_ms
-    return float(
-        blocks_ms + handling_ms + action.reply_handling_ms + action.edge_rtt_ms + action.cloud_rtt_ms
-    )
+    return float(blocks_ms + handling_ms(action) + action.edge_rtt_ms + action.cloud_rtt_ms)
 
 
 @compilable
@@ -46,9 +50,8 @@ def latency_ms(action: Action, edge_mbps: float, cloud_mbps: float) -> float:
 
 @compilable
 def device_j(action: Action, edge_mbps: float) -> float:
-    return float(
-        action.device_compute_j + radio_j(action.device_radio_watts, edge_link_ms(action, edge_mbps))
-    )
+    sending_j = radio_j(action.device_radio_watts, edge_link_ms(action, edge_mbps))
+    return float(action.device_compute_j + sending_j)
 
 
 @compilable

@@ -11,6 +11,7 @@ from tiercut.policies.adaptive.records import Record
 from tiercut.policies.adaptive.state import LUCK_CHANCES, LUCK_SPREADS, LUCKS
 from tiercut.policies.adaptive.terms import LEAST_JITTER, device_joules
 from tiercut.profiles.actions import Action, Actions
+from tiercut.profiles.price import handling_ms
 from tiercut.profiles.probe import PROBE_SEND_MS
 from tiercut.wire.encodings import Encoding
 
@@ -101,9 +102,7 @@ def _set_tail(action: Action, memory: Record, terms: Record, offer: Record) -> N
     spread_ms = _spread_ms(action, memory, terms)
     edge_rescue_ms = terms.scale * action.edge_rescue_ms * terms.edge_pace
     if action.uses_cloud:
-        sending_ms = _cloud_link_ms(action, terms, POOR_LUCK)
-        waiting_ms = _cloud_trip_ms(action, terms, POOR_LUCK) - sending_ms
-        offer.patience_ms = max(PATIENCE * max(sending_ms, waiting_ms), edge_rescue_ms - waiting_ms)
+        offer.patience_ms = _patience_ms(action, memory, terms, edge_rescue_ms)
     offer.mean_tail_ms = 0.0
     for luck in range(LUCKS):
         trip_ms = _cloud_trip_ms(action, terms, luck)
@@ -114,19 +113,21 @@ def _set_tail(action: Action, memory: Record, terms: Record, offer: Record) -> N
 
 
 @outlined
+def _patience_ms(action: Action, memory: Record, terms: Record, edge_rescue_ms: float) -> float:
+    """The edge gives up on the cloud only if that is unusually slow, and slower than the edge would be."""
+    sending_ms = _cloud_link_ms(action, terms, POOR_LUCK)
+    waiting_ms = _cloud_trip_ms(action, terms, POOR_LUCK) - sending_ms
+    hiccup_ms = LUCK_SPREADS[LUCKS - 1] * terms.scale * action.cloud_ms * memory.cloud.spread
+    return float(max(PATIENCE * max(sending_ms, waiting_ms + hiccup_ms), edge_rescue_ms - waiting_ms))
+
+
+@outlined
 def _spread_ms(action: Action, memory: Record, terms: Record) -> float:
     device = action.device_ms * (memory.device_part.spread + LEAST_JITTER)
     edge = action.edge_ms * (memory.edge.spread + LEAST_JITTER)
     cloud, handling = action.cloud_ms * memory.cloud.spread, handling_ms(action) * memory.handling.spread
     squares = device * device + edge * edge + cloud * cloud + handling * handling
     return math.sqrt(squares * terms.scale * terms.scale + memory.reply.spread * memory.reply.spread)
-
-
-@outlined
-def handling_ms(action: Action) -> float:
-    """On all tiers, as in a frame's record."""
-    out_ms = action.device_pack_ms + action.edge_unpack_ms + action.edge_pack_ms + action.cloud_unpack_ms
-    return float(out_ms + action.reply_handling_ms)
 
 
 @outlined

@@ -4,10 +4,11 @@ import math
 
 from tiercut.compiled import outlined
 from tiercut.policies.adaptive.drift import follow, pass_over
-from tiercut.policies.adaptive.offers import STALL, handling_ms, runs_in_parts
+from tiercut.policies.adaptive.offers import STALL, runs_in_parts
 from tiercut.policies.adaptive.records import Record
 from tiercut.policies.contract import Situation
 from tiercut.profiles.actions import Action, Actions
+from tiercut.profiles.price import handling_ms
 from tiercut.profiles.probe import PROBE_MS
 from tiercut.profiles.record import FrameRecord, Reason
 
