@@ -28,9 +28,8 @@ def demo(
         rows = [(photo, name, f"{chance:.0%}") for photo, (name, chance) in labels.items()]
         show_table(["photo", "recognised as", "confidence"], rows)
         splits = groupby(runs["adaptive"].log[["device_cut", "edge_cut"]].tolist())
-        show(
-            f"\nadaptive's splits: {', '.join(f'{split} x{len(list(frames))}' for split, frames in splits)}\n"
-        )
+        story = ", ".join(f"{split} x{len(list(frames))}" for split, frames in splits)
+        show(f"\nadaptive's splits: {story}\n")
     show_runs(runs, as_json)
     write_run_report(report, runs, "tiercut demo: ResNet-18 through a fade and an outage", conditions)
     say(f"\n{conditions}\nThe report is in {report}.")

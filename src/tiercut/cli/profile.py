@@ -6,6 +6,7 @@ from typer import Argument, Option
 from tiercut.cli import live_options as live
 from tiercut.cli import model_options, options
 from tiercut.cli.output import progress_bar, say, show, show_json, show_table
+from tiercut.errors import InputError
 
 if TYPE_CHECKING:
     from tiercut.profiles.profile import Profile
@@ -39,7 +40,6 @@ def profile(
     as_json: options.AsJson = False,
 ) -> None:
     """Measure a model on every tier, and show which splits would pay."""
-    from tiercut.errors import InputError
     from tiercut.live.running import conditions, measure_profile
     from tiercut.profiles.outlook import outlooks
 
@@ -53,21 +53,14 @@ def profile(
         feeds = [model_options.made_up_feed(model, runtime, shapes)]
         say("Profiling on random numbers, which hardly compress. Name real inputs for the true sizes.")
     shared = {"keys": keys, "plaintext": plaintext, "providers": runtime.providers, "threads": threads}
+    wanted = {"tolerance": tolerance, "measure": measure, "cut_rule": rule, "cut_count": count}
     with live.reach(model, edge, edge_link, cloud_link, rtt_ms, slowdown, **shared) as reached:
         with progress_bar("Profiling"):
-            measured = measure_profile(
-                model,
-                feeds,
-                reached,
-                tolerance=tolerance,
-                measure=measure,
-                cut_rule=rule,
-                cut_count=count,
-                **shared,
-            )
+            measured = measure_profile(model, feeds, reached, **shared | wanted)
         say(conditions(reached))
     if output:
         measured.save(output)
+        say(f"Saved the profile as {output}")
     if as_json:
         best = [each._asdict() for each in outlooks(measured)[:SPLITS_SHOWN]]
         show_json(measured.model_dump(mode="json") | {"best_splits": best, "emulated": edge is None})

@@ -70,7 +70,7 @@ def run(
 ) -> None:
     """Run frames through a model or a pipeline, live, and move the work as the links change."""
     given = dict(locals())
-    from tiercut.live.comparing import Comparison
+    from tiercut.live.comparing import LiveComparison
     from tiercut.live.running import conditions
 
     if pipelines.names_pipeline(model):
@@ -88,7 +88,7 @@ def run(
     goal = {"deadline_ms": deadline_ms, "miss_budget": miss_budget, "objective": objective}
     cutting = {"profile": profile, "min_device_cut": min_device_cut, "cut_rule": rule, "cut_count": count}
     others = {"on_late": on_late, "tolerance": tolerance, "measure": measure, "state": state, "seed": seed}
-    comparison = Comparison(
+    comparison = LiveComparison(
         model, feeds, policies or ["adaptive"], frames, fps, output, shared | goal | cutting | others
     )
     with live.reach(model, edge, edge_link, cloud_link, rtt_ms, slowdown, **shared) as reached:
@@ -115,7 +115,9 @@ def _save(runs: Mapping[str, Any], log: Path | None, report: Path | None, title:
         from tiercut.profiles.log import write_logs
 
         write_logs(log, {policy: each.log for policy, each in runs.items()})
+        say(f"Saved the log as {log}")
     if report:
         from tiercut.report.live import write_run_report
 
         write_run_report(report, runs, title, note)
+        say(f"Saved the report as {report}")

@@ -17,7 +17,7 @@ from tiercut.session.settings import Feed
 
 
 @dataclass(frozen=True)
-class Comparison:
+class LiveComparison:
     """Made before a testbed is started, so that a wrong option is refused at once.
 
     `output` is a folder for the first policy's outputs: `frame-000000.npz` and so on.
@@ -41,9 +41,8 @@ class Comparison:
 
     @property
     def _turns(self) -> Turns:
-        return Turns(
-            self.policies, len(self.feeds) if self.frames is None else self.frames, self.fps, self.output
-        )
+        frames = len(self.feeds) if self.frames is None else self.frames
+        return Turns(self.policies, frames, self.fps, self.output)
 
     def run(self, edge: Testbed | str, on_progress: OnProgress, stop: threading.Event) -> dict[str, LiveRun]:
         runs, options = {}, self.session_options

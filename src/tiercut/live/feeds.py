@@ -99,11 +99,7 @@ def _files(path: Path) -> list[Path]:
     known = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    listed = (
-        [each for each in sorted(path.iterdir()) if not each.name.startswith(".")]
-        if path.is_dir()
-        else [path]
-    )
+    listed = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
     if not (files := [each for each in listed if each.suffix.lower() in known]):
         raise InputError(f"{path}: found no input file. Those end in {', '.join(known)}.")
     return files

@@ -65,17 +65,16 @@ class Testbed(Closing):
             if cloud_link not in (None, CLOUD_LINK):
                 raise InputError("A pipeline runs on the device and the edge. Drop `cloud_link`.")
             cloud_link = None
-        self.traces = {"edge": _read(edge_link)} | (
-            {} if cloud_link is None else {"cloud": _read(cloud_link)}
-        )
+        self.traces = {"edge": _read(edge_link)}
+        if cloud_link is not None:
+            self.traces["cloud"] = _read(cloud_link)
         self._processes = {tier: _Process() for tier in self.traces}
         self._close = weakref.finalize(self, _end, list(self._processes.values()))
         self.edge = ""
         try:
             for tier in reversed(self.traces):
-                self.edge = self._start(
-                    tier, {"served": served, "cloud": self.edge or None, **worker_options}
-                )
+                order = {"served": served, "cloud": self.edge or None, **worker_options}
+                self.edge = self._start(tier, order)
         except BaseException:
             self.close()
             raise

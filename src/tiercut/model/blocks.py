@@ -80,7 +80,7 @@ class Blocks:
         self._check(start, stop, tensors)
         return self._chained(start, stop, tensors, run_options)
 
-    def work(self, start: int, stop: int, tensors: Tensors) -> Hashable:
+    def run_key(self, start: int, stop: int, tensors: Tensors) -> Hashable:
         """Equal for runs that should take equally long."""
         shapes = tuple(getattr(value, "shape", None) for value in tensors.values())
         return self._division.model.hash, self._options.threads, self.cuts[start], self.cuts[stop], shapes

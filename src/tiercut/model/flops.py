@@ -43,9 +43,8 @@ def _product(node: NodeProto, inputs: list[Shape], output: Shape) -> int:
 
 
 def _pool(node: NodeProto, inputs: list[Shape], output: Shape) -> int:
-    return prod(output) * prod(
-        next((each.ints for each in node.attribute if each.name == "kernel_shape"), ())
-    )
+    window = next((each.ints for each in node.attribute if each.name == "kernel_shape"), ())
+    return prod(output) * prod(window)
 
 
 def _recurrent(node: NodeProto, inputs: list[Shape], output: Shape) -> int:

@@ -43,9 +43,8 @@ class Seams:
         ]
 
     def sew(self, graph: GraphProto) -> None:
-        inputs, outputs = (
-            [each.name for each in ends if self._has(each.name)] for ends in (graph.input, graph.output)
-        )
+        inputs = [each.name for each in graph.input if self._has(each.name)]
+        outputs = [each.name for each in graph.output if self._has(each.name)]
         rename(graph.node, {name: _INSIDE + name for name in inputs + outputs})
         for name in inputs:
             _insert(graph, self._seam(name, name, _INSIDE + name, TensorProto.FLOAT16))

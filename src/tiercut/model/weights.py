@@ -65,9 +65,8 @@ class Weights:
         with replacing(path) as file:
             for tensor in filter(is_stub, all_tensors(model)):
                 offset = file.seek(-file.tell() % 4096, 1)  # aligned, so that it can be mapped
-                _set_external(
-                    tensor, location=path.name, offset=offset, length=file.write(self._read(tensor))
-                )
+                length = file.write(self._read(tensor))
+                _set_external(tensor, location=path.name, offset=offset, length=length)
 
     def _read(self, stub: TensorProto) -> bytes:
         span = self._spans[_digest(stub)]

@@ -50,6 +50,5 @@ def make_goal(
     if not all(0 <= weight < math.inf for weight in weights):
         raise InputError(f"Weights must be 0 or more, not {tuple(weights)}.")
     saves_energy = objective == "energy" if objective else deadline_ms is not None
-    return Goal(
-        float(deadline_ms or math.inf), float(miss_budget), saves_energy, Weights(*map(float, weights))
-    )
+    weights = Weights(*map(float, weights))
+    return Goal(float(deadline_ms or math.inf), float(miss_budget), saves_energy, weights)

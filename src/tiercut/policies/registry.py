@@ -61,6 +61,5 @@ def _from_file(spec: str) -> Resumed:
         raise InputError(
             f"{saved.path} was saved by {name}. Give that as the policy, and the file as its state."
         )
-    return Resumed(
-        make(f"{name}:{parameters},{changes if saved.path != spec else ''}", POLICIES, "policy"), saved
-    )
+    changes = changes if saved.path != spec else ""
+    return Resumed(make(f"{name}:{parameters},{changes}", POLICIES, "policy"), saved)

@@ -13,9 +13,8 @@ class Static:
     """The least device and edge energy that meets the first deadline, else the fastest."""
 
     def start(self, setting: Setting) -> Constant:
-        return Constant(
-            min(range(len(setting.actions)), key=lambda row: _rank(setting.actions[row], setting))
-        )
+        ranks = [_rank(action, setting) for action in setting.actions]
+        return Constant(ranks.index(min(ranks)))
 
 
 def _rank(action: Action, setting: Setting) -> tuple[bool, float]:

@@ -19,11 +19,8 @@ SAVE_EVERY_S = 60.0
 
 class Decider:
     def __init__(self, settings: Settings, setting: Setting) -> None:
-        self._recipe, self._state, self._profile = (
-            make_policy(settings.policy),
-            settings.state,
-            setting.profile,
-        )
+        self._recipe = make_policy(settings.policy)
+        self._state, self._profile = settings.state, setting.profile
         if self._state and not can_save(self._recipe):
             raise InputError(f"{name_of(self._recipe)} learns nothing that `state` could keep.")
         if self._state and Path(self._state).exists():

@@ -52,9 +52,8 @@ class BlocksExecutor:
                     with job.handling:
                         payload = encode(tensors, _encoding(run.onward_encoding), self.cloud.link.mbps)
             header = pb.Call(run_blocks=pb.RunBlocks(start=run.pass_on))
-            if (
-                answer := pass_on(job, self.cloud, header, payload, run.take_back_ms or math.inf)
-            ) is not None:
+            answer = pass_on(job, self.cloud, header, payload, run.take_back_ms or math.inf)
+            if answer is not None:
                 return answer
             start = stop
         with job.turn():
@@ -66,7 +65,7 @@ class BlocksExecutor:
         if tensors is None:
             with job.handling:
                 tensors = self._unpack(job, start)
-        with job.compute.of(self.blocks.work(start, stop, tensors)):
+        with job.compute.of(self.blocks.run_key(start, stop, tensors)):
             return self.blocks.run(start, stop, tensors)
 
     def _unpack(self, job: Job, cut: int) -> Tensors:
@@ -86,9 +85,8 @@ class BlocksExecutor:
         with self._timing:
             known, measured_s, answer = self._latest_times
             if known != subject or time.monotonic() - measured_s > TIMES_FRESH_S:
-                answer = encode(
-                    time_tier(self.blocks, start, tensors, encodings, job.slowdown, job.turn)._asdict()
-                )
+                times = time_tier(self.blocks, start, tensors, encodings, job.slowdown, job.turn)
+                answer = encode(times._asdict())
                 self._latest_times = subject, time.monotonic(), answer
         return answer
 

@@ -116,7 +116,7 @@ class Journey:
     ) -> Tensors:
         blocks = self._divided.blocks
         run = partial(blocks.run, start, stop, tensors)
-        return self.frame.compute(run, stopwatch.of(blocks.work(start, stop, tensors)), interrupt)
+        return self.frame.compute(run, stopwatch.of(blocks.run_key(start, stop, tensors)), interrupt)
 
     def _unpack(self, call: Call) -> Tensors | None:
         try:

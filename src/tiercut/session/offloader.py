@@ -89,10 +89,9 @@ class Offloader:
         if probe == Probe.NONE:
             return situation, 0.0
         slack_ms = frame.time_left_ms - self._all_local_ms * situation.scale
-        with attention():  # a slow probe must not be what makes the device late
-            edge_mbps, cloud_mbps, call = self._edge.probe(
-                probe, longest_ms=slack_ms / 2 if slack_ms > 0 else math.inf
-            )
+        longest_ms = slack_ms / 2 if slack_ms > 0 else math.inf  # a slow probe must not make the device late
+        with attention():
+            edge_mbps, cloud_mbps, call = self._edge.probe(probe, longest_ms=longest_ms)
         frame.facts |= {"probe_ms": call.waited_ms, "sent_bytes": call.sent_bytes}
         probed = situation._replace(
             probed_edge_mbps=edge_mbps, probed_cloud_mbps=cloud_mbps, elapsed_ms=frame.elapsed_ms
@@ -108,15 +107,9 @@ class Offloader:
         edge_mbps, cloud_mbps = self._edge.note(journey.call) if journey.call else (math.nan, math.nan)
         if frame.reason in (Reason.UNREACHABLE, Reason.REFUSED, Reason.LOST):
             edge_mbps = 0.0
-        frame.facts |= (
-            facts
-            | journey.route._asdict()
-            | {
-                "action": decision.action,
-                "measured_edge_mbps": situation.probed_edge_mbps if math.isnan(edge_mbps) else edge_mbps,
-                "measured_cloud_mbps": situation.probed_cloud_mbps if math.isnan(cloud_mbps) else cloud_mbps,
-            }
-        )
+        facts["measured_edge_mbps"] = situation.probed_edge_mbps if math.isnan(edge_mbps) else edge_mbps
+        facts["measured_cloud_mbps"] = situation.probed_cloud_mbps if math.isnan(cloud_mbps) else cloud_mbps
+        frame.facts |= facts | journey.route._asdict() | {"action": decision.action}
         record = frame.finish()
         if frame.reason in _SAID_HERE and frame.reason not in self._edge.said:
             self._edge.said.add(frame.reason)

@@ -178,9 +178,9 @@ class Preparation:
         with self._turn():
             if profile:
                 self.offloader = Offloader(settings, divided, edge, profile, self._goal())
-            elif not self.offloader and (
-                stand_in := profiler.without_workers() if profiler else settings.profile
-            ):
+            elif not self.offloader:
+                stand_in = profiler.without_workers() if profiler else settings.profile
+                assert stand_in is not None
                 self.offloader = Offloader(settings, divided, edge, stand_in, None)
         return profile is not None
 

@@ -133,10 +133,8 @@ class Profiler:
         divided = self._divided
 
         def per_tier(part: str, *index: int) -> PerTier:
-            device_ms, edge_ms, cloud_ms = (
-                getattr(times, part)[index] for times in (self._device, edge, cloud)
-            )
-            return PerTier(device=device_ms, edge=edge_ms, cloud=cloud_ms)
+            tiers = {"device": self._device, "edge": edge, "cloud": cloud}
+            return PerTier(**{tier: getattr(times, part)[index] for tier, times in tiers.items()})
 
         def packings(cut: int) -> dict[Any, Packing]:
             return {

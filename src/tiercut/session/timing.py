@@ -67,7 +67,7 @@ def _rounds(turn: Turn, budget_s: float) -> Iterator[None]:
 
 def _as_a_frame(blocks: Blocks, start: int, tensors: dict[str, Any], slowdown: float) -> list[float]:
     """The time of a run, and of packing and unpacking on the cold caches that a frame meets after a pause."""
-    with Stopwatch(slowdown, waits=False).of(blocks.work(start, blocks.count, tensors)) as stopwatch:
+    with Stopwatch(slowdown, waits=False).of(blocks.run_key(start, blocks.count, tensors)) as stopwatch:
         blocks.run(start, blocks.count, tensors)
     time.sleep(IDLE_S)
     payload, pack_ms = _timed(slowdown, encode, tensors)

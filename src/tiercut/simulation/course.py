@@ -36,13 +36,8 @@ class Course(NamedTuple):
 def course_of(world: World, frame: int, pace: Pace, decision: Decision, start_ms: float) -> Course:
     action, link = world.actions[decision.action], world.edge_link
     packed_ms = start_ms + (action.device_ms + action.device_pack_ms) * pace.device
-    up = send(
-        world,
-        link,
-        frame,
-        packed_ms,
-        packed_bits(world, frame, action.edge_link_bits, action.edge_link_spread),
-    )
+    bits = packed_bits(world, frame, action.edge_link_bits, action.edge_link_spread)
+    up = send(world, link, frame, packed_ms, bits)
     arrived_ms = packed_ms + up.takes_ms + action.edge_rtt_ms / 2
     edge_done_ms = arrived_ms + (action.edge_unpack_ms + action.edge_ms + action.edge_pack_ms) * pace.edge
     cloud = _cloud_trip(world, frame, pace, decision, edge_done_ms)
@@ -54,13 +49,8 @@ def course_of(world: World, frame: int, pace: Pace, decision: Decision, start_ms
 @compilable
 def _cloud_trip(world: World, frame: int, pace: Pace, decision: Decision, start_ms: float) -> CloudTrip:
     action, link = world.actions[decision.action], world.cloud_link
-    up = send(
-        world,
-        link,
-        frame,
-        start_ms,
-        packed_bits(world, frame, action.cloud_link_bits, action.cloud_link_spread),
-    )
+    bits = packed_bits(world, frame, action.cloud_link_bits, action.cloud_link_spread)
+    up = send(world, link, frame, start_ms, bits)
     there_ms = action.cloud_unpack_ms * pace.cloud + action.cloud_ms * pace.cloud_blocks
     reply_bits = action.reply_bits if action.uses_cloud else 0.0
     down = send(world, link, frame, start_ms + up.takes_ms + action.cloud_rtt_ms + there_ms, reply_bits)

@@ -34,9 +34,8 @@ class SplitEnv(gymnasium.Env[Observation, np.int64]):
 
     def __init__(self, profile: Any = "yolov5n", render_mode: None = None, **options: Any) -> None:
         frames = None if options.get("scenario") else EPISODE_FRAMES
-        self.setup = make_setup(
-            profile, **{"deadline_ms": PAPER_DEADLINE_MS, "shift": True, "frames": frames} | options
-        )
+        usual = {"deadline_ms": PAPER_DEADLINE_MS, "shift": True, "frames": frames}
+        self.setup = make_setup(profile, **usual | options)
         self.setting = setting_of(self.setup)
         self.observation_space = gymnasium.spaces.Box(0.0, 1.0, (SIZE,), np.float32)
         self.action_space = gymnasium.spaces.Discrete(len(self.setting.actions))
@@ -62,13 +61,8 @@ class SplitEnv(gymnasium.Env[Observation, np.int64]):
                 f"An action is a whole number from 0 to {len(self.setting.actions) - 1}, not {action!r}."
             )
         record = play_frame(self._world, cast(Steps, Constant(int(action))), self._situation)
-        terms = (
-            record.device_j,
-            record.edge_j,
-            record.cloud_bytes,
-            record.missed,
-            record.action != self._last_action,
-        )
+        switched = record.action != self._last_action
+        terms = record.device_j, record.edge_j, record.cloud_bytes, record.missed, switched
         reward = -cost(self._scales, self._situation.goal.weights, *terms)
         self._observer.note(record)
         following = next(self._situations)
@@ -84,7 +78,6 @@ class SplitEnv(gymnasium.Env[Observation, np.int64]):
             self._world.slowdown[:], goal = phase.slowdown, self.setup.goal_in(phase)
             stop = first + phase.frames
             for frame in range(first, stop + (stop == self.setup.total_frames)):
-                yield Situation(
-                    frame, frame / self.setup.fps, goal, *true_rates(self._world, max(frame - 1, 0))
-                )
+                last_mbps = true_rates(self._world, max(frame - 1, 0))
+                yield Situation(frame, frame / self.setup.fps, goal, *last_mbps)
             first = stop

@@ -27,15 +27,13 @@ class Observer:
 
     def observe(self, situation: Situation) -> NDArray[np.float32]:
         last, goal = self._last, situation.goal
-        rates = (
-            _squashed(mbps, MIDDLING_MBPS) for mbps in (situation.last_edge_mbps, situation.last_cloud_mbps)
-        )
+        last_mbps = situation.last_edge_mbps, situation.last_cloud_mbps
+        rates = (_squashed(mbps, MIDDLING_MBPS) for mbps in last_mbps)
         times = (_squashed(ms, self._middling_ms) for ms in (last.device_ms, last.edge_ms, last.cloud_ms))
         cuts = last.device_cut / self._blocks, last.edge_cut / self._blocks
         weights = (weight / (sum(goal.weights) or 1) for weight in goal.weights)
-        return np.array(
-            [*rates, *times, *cuts, _squashed(goal.deadline_ms, self._middling_ms), *weights], np.float32
-        )
+        deadline = _squashed(goal.deadline_ms, self._middling_ms)
+        return np.array([*rates, *times, *cuts, deadline, *weights], np.float32)
 
 
 def _squashed(value: float, middling: float) -> float:

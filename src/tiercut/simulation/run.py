@@ -47,9 +47,8 @@ class Run:
             cast(Steps, Oracle(self.world)) if self.recipe is None else start(self.recipe, self.setting)
         )
         window_frames = window_frames or setup.total_frames
-        self.tally = Tally.empty(
-            len(setup.profile.cuts), -(-setup.total_frames // window_frames), window_frames
-        )
+        windows = -(-setup.total_frames // window_frames)
+        self.tally = Tally.empty(len(setup.profile.cuts), windows, window_frames)
         self.log = np.zeros(setup.total_frames * log, SIMULATED_LOG)
         self.phases: list[dict[str, Any]] = []  # the means of each
         self.frame = 0
@@ -87,9 +86,8 @@ class Run:
             self.frame, self.seconds = stop, self.seconds + time.perf_counter() - started
             if on_progress:
                 on_progress(stop, self.setup.total_frames)
-        self.phases.append(
-            means_of({name: total - before[name] for name, total in self.tally.sums().items()})
-        )
+        sums = {name: total - before[name] for name, total in self.tally.sums().items()}
+        self.phases.append(means_of(sums))
 
     def save_policy(self, path: PathLike) -> None:
         """Save what the policy has learned, for `policy=path` here or in a live session."""

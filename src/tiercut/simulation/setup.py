@@ -53,20 +53,11 @@ class Setup(BaseModel):
 
     def settings(self) -> dict[str, Any]:
         """For a row of results."""
-        names = {
-            name: getattr(getattr(self, name), "name", "none")
-            for name in ("profile", "edge_link", "cloud_link")
-        }
-        others = {name: value for name, value in self if name not in names and name != "scenario_name"}
-        return (
-            names
-            | others
-            | {
-                "weights": " ".join(map(str, self.weights)),
-                "scenario": self.scenario_name or " ".join(map(str, self.scenario)),
-                "frames": self.total_frames,
-            }
-        )
+        named = ("profile", "edge_link", "cloud_link")
+        row = {name: getattr(value, "name", "none") if name in named else value for name, value in self}
+        row["weights"], row["frames"] = " ".join(map(str, self.weights)), self.total_frames
+        row["scenario"] = row.pop("scenario_name") or " ".join(map(str, self.scenario))
+        return row
 
     def goal_in(self, phase: Phase) -> Goal:
         deadline_ms = self.deadline_ms if phase.deadline_ms is None else phase.deadline_ms

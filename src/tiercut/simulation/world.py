@@ -56,9 +56,8 @@ class Pace(NamedTuple):
 @compilable
 def pace_of(world: World, frame: int) -> Pace:
     cloud = _tier_pace(world, frame, CLOUD)
-    queue = (
-        exponential(world.key, frame * DRAWS_A_FRAME + CLOUD_TIME_DRAW) if world.exponential_cloud else 1.0
-    )
+    draw = frame * DRAWS_A_FRAME + CLOUD_TIME_DRAW
+    queue = exponential(world.key, draw) if world.exponential_cloud else 1.0
     return Pace(_tier_pace(world, frame, DEVICE), _tier_pace(world, frame, EDGE), cloud, cloud * queue)
 
 

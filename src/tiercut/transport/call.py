@@ -66,9 +66,8 @@ class Call:
         self._last_ack_ms = now_ms()
         if len(self._arrivals) > 1:
             since = clock_ms - self.link.first_reading_ms
-            then_ms, then_bytes = next(
-                (a for a in reversed(self._arrivals) if a[0] < since), self._arrivals[0]
-            )
+            earlier = (arrival for arrival in reversed(self._arrivals) if arrival[0] < since)
+            then_ms, then_bytes = next(earlier, self._arrivals[0])
             self.link.note_rate(self.link.rate_of(self.delivered_bytes - then_bytes, clock_ms - then_ms))
 
     def receive(self, response: pb.Response) -> None:

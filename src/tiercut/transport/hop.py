@@ -151,10 +151,8 @@ class Hop:
 
     def _key_problem(self, code: grpc.StatusCode | None, cause: str) -> str | None:
         if _PROXY_REFUSAL.search(cause):
-            by_proxy = (
-                f"a proxy in front of it refuses the certificate of this side, or its request ({cause})"
-            )
-            return self._security.diagnose(self._address) or by_proxy
+            by_proxy = "a proxy in front of it refuses the certificate of this side, or its request"
+            return self._security.diagnose(self._address) or f"{by_proxy} ({cause})"
         return self._security.diagnose(self._address) if code == grpc.StatusCode.UNAVAILABLE else None
 
     def _converse(self, channel: grpc.Channel, sender: Sender) -> None:
@@ -183,9 +181,8 @@ class Hop:
         stream.cancel()
 
     def _came_up(self, sender: Sender, welcome: pb.Welcome) -> None:
-        self._welcome_s = (
-            MAX_SILENCE_MS + 4 * self.link.rtt_ms
-        ) / 1e3  # a lost welcome must not cost minutes
+        # From now on, a lost welcome must not cost minutes.
+        self._welcome_s = (MAX_SILENCE_MS + 4 * self.link.rtt_ms) / 1e3
         if self._said:
             log.info("%s is back.", self.name)
         with self._changed:

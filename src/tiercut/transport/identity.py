@@ -66,15 +66,10 @@ class Identity(NamedTuple):
 
     def problem(self, serving: bool) -> str | None:
         """Why every peer would refuse this certificate."""
-        certificate, path, now = (
-            self._parse(self.certificate),
-            self.folder / CERTIFICATE_FILE,
-            datetime.now(UTC),
-        )
-        if certificate.not_valid_after_utc < now:
-            return (
-                f"the certificate {path} expired on {certificate.not_valid_after_utc:%Y-%m-%d}. Make new keys"
-            )
+        certificate, path = self._parse(self.certificate), self.folder / CERTIFICATE_FILE
+        now, expiry = datetime.now(UTC), certificate.not_valid_after_utc
+        if expiry < now:
+            return f"the certificate {path} expired on {expiry:%Y-%m-%d}. Make new keys"
         if certificate.not_valid_before_utc > now:
             return f"the certificate {path} is not valid yet by this machine's clock ({now:%Y-%m-%d}). Set it"
         if not _allows(certificate, serving):

@@ -18,9 +18,8 @@ class Scales(NamedTuple):
 
 
 def scales_of(actions: Actions) -> Scales:
-    device_j = (
-        actions.device_compute_j[actions.uses_edge].max(initial=0) + RADIO_S * actions.device_radio_watts[0]
-    )
+    offloading_j = actions.device_compute_j[actions.uses_edge].max(initial=0)
+    device_j = offloading_j + RADIO_S * actions.device_radio_watts[0]
     edge_j = actions.edge_compute_j.max() + RADIO_S * actions.edge_radio_watts[0]
     largest = device_j, edge_j, actions.cloud_link_bits.max() / 8
     return Scales(*(float(1 / value) if value > 0 else 0.0 for value in largest))
@@ -37,9 +36,5 @@ def cost(
     switched: float,
 ) -> float:
     energy = weights.device * scales.device * device_j + weights.edge * scales.edge * edge_j
-    return (
-        energy
-        + weights.bytes * scales.bytes * cloud_bytes
-        + weights.miss * missed
-        + weights.switch * switched
-    )
+    traffic = weights.bytes * scales.bytes * cloud_bytes
+    return energy + traffic + weights.miss * missed + weights.switch * switched

@@ -24,9 +24,7 @@ class Ranges(NamedTuple):
 
 def ranges_of(actions: Actions) -> Ranges:
     """Times scale with the profile at hand, so that an agent carries over to a new measurement of it."""
-    device_ms, edge_ms, cloud_ms = (
-        float(actions[f"{tier}_ms"].max()) for tier in ("device", "edge", "cloud")
-    )
+    device_ms, edge_ms, cloud_ms = (float(actions[ms].max()) for ms in ("device_ms", "edge_ms", "cloud_ms"))
     return Ranges(device_ms, edge_ms, cloud_ms, np.zeros(2))
 
 
