@@ -8,7 +8,7 @@ from benchmarks.harness import SHARED, Row, bare_session
 from tiercut.demo.resnet import resnet18
 from tiercut.profiles.actions import list_actions
 
-TOLERANCE = 0.02
+TOLERANCE = 0.05
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 CROPS = ((0, 0, 1, 1), (0, 0, 0.7, 0.7), (0.3, 0.3, 1, 1), (0.3, 0, 1, 0.7), (0, 0.3, 0.7, 1))  # as shares
 
@@ -40,6 +40,7 @@ def measure():
     photos = sorted((SHARED / "data" / "photos" / "coco-cc-by").glob("*.jpg"))
     samples = [view(photo, CROPS[0]) for photo in photos[::2]]
     unseen = [view(photo, crop) for photo in photos[1::2] for crop in CROPS]
+    unseen += [{"image": feed["image"][..., ::-1].copy()} for feed in unseen]  # and in a mirror
     exact = bare_session(resnet18())
     best = [exact.run(None, feed)[0].argmax() for feed in unseen]
     policy, ratios, agreements = Told(), [], []

@@ -63,6 +63,15 @@ def test_an_encoding_that_saves_nothing_on_an_8_bit_photo_is_left_out(blocks):
     assert FLOAT16 not in at_input
 
 
+@pytest.mark.parametrize(("zero_share", "offered"), [(0.3, False), (0.85, True)])
+def test_int6_is_offered_only_where_int8_leaves_over_a_third(tmp_path, zero_share, offered):
+    g, random = Graph(), np.random.default_rng(0)
+    path = g.save(tmp_path / "m.onnx", g.Neg(g.input("x", [64, 1024])))
+    values = np.where(random.random((64, 1024)) < zero_share, 0, random.exponential(size=(64, 1024)))
+    feed = {"x": values.astype("f4")}
+    assert (INT6 in measure_losses(blocks_of(path, feed), [feed], 0.5)[0]) == offered
+
+
 def test_a_tensor_that_no_encoding_can_hold_crosses_exactly(tmp_path):
     g = Graph()
     path = g.save(tmp_path / "m.onnx", g.Neg(g.input("x", [4, 1024])))

@@ -17,7 +17,8 @@ from tiercut.profiles.record import FrameRecord
 from tiercut.session.session import Session
 from tiercut.session.settings import Feed
 
-SAMPLES = 48
+FEWEST_SAMPLES, MOST_SAMPLES = 8, 48
+SAMPLES_BYTES = 64e6  # beyond the fewest
 SAMPLES_FOR_TOLERANCE = 256
 
 
@@ -76,8 +77,14 @@ def conditions(edge: Testbed | str) -> str:
 
 
 def _session(model: PathLike, feeds: Sequence[Feed], edge: Testbed | str, options: dict[str, Any]) -> Session:
-    most_samples = SAMPLES_FOR_TOLERANCE if options.get("tolerance") else SAMPLES
+    most_samples = SAMPLES_FOR_TOLERANCE if options.get("tolerance") else _sample_count(feeds)
     return Session(model, **session_keywords(feeds, edge, options, most_samples))
+
+
+def _sample_count(feeds: Sequence[Feed]) -> int:
+    """Photos differ by a quarter in size on the wire, so a few give a poor mean."""
+    each_bytes = sum(getattr(value, "nbytes", 0) for value in feeds[0].values()) if len(feeds) else 0
+    return min(max(int(SAMPLES_BYTES / (each_bytes + 1)), FEWEST_SAMPLES), MOST_SAMPLES)
 
 
 def session_keywords(

@@ -15,6 +15,7 @@ Feed: TypeAlias = Mapping[str, Any]
 MeasureLike: TypeAlias = str | Measure | Callable[[Sequence[Any], Sequence[Any]], float]
 
 WORTH_IT = 0.9  # of the lossless bytes: an encoding that saves less is left out
+INT8_ENOUGH = 1 / 3  # where int8 gets below this share, int6 is not worth four times its error
 
 logger = logging.getLogger("tiercut")
 
@@ -113,6 +114,8 @@ def _worthwhile(tried: Mapping[Encoding, list[Loss]], judge: Measure) -> dict[En
         for encoding, tries in tried.items()
     }
     lossless = losses[Encoding.LOSSLESS]._replace(error=0.0)
+    if Encoding.INT8 in losses and losses[Encoding.INT8].bytes <= INT8_ENOUGH * lossless.bytes:
+        del losses[Encoding.INT6]
     return {Encoding.LOSSLESS: lossless} | {
         encoding: loss
         for encoding, loss in losses.items()

@@ -2,12 +2,15 @@
 
 import logging
 import math
+from contextlib import suppress
 
+from tiercut.errors import WorkerError
 from tiercut.policies.contract import Probe
 from tiercut.profiles.record import Reason
 from tiercut.session.divided import Divided
 from tiercut.session.settings import Settings
 from tiercut.transport import tiercut_pb2 as pb
+from tiercut.transport.address import Address
 from tiercut.transport.call import Call
 from tiercut.transport.hop import Hop
 from tiercut.transport.link import FIRST_GUESS_MBPS
@@ -16,6 +19,7 @@ from tiercut.transport.stopwatch import now_ms
 SURVEY_PROBES = 5
 SURVEY_PATIENCE_MS = 1000
 STALE_MS = 250
+DIVIDING_S = 10.0
 
 
 class Edge:
@@ -24,6 +28,7 @@ class Edge:
         self.cuts = [pb.Cut(tensors=cut.tensors) for cut in divided.cuts]
         hello = pb.Hello(hash=divided.model.hash, cuts=self.cuts)
         self.hop = Hop(settings.edge, hello, settings.security, strict=bool(settings.samples))
+        self._is_on_this_machine = Address.parse(settings.edge).is_loopback
         self.cloud_rtt_ms = 0.0
         self.said: set[Reason] = set()  # troubles that were logged
         self._edge_mbps = self._cloud_mbps = FIRST_GUESS_MBPS
@@ -38,6 +43,12 @@ class Edge:
     def rates_mbps(self) -> tuple[float, float]:
         """The latest readings of both links."""
         return self._edge_mbps if self.hop.is_up else 0.0, self._cloud_mbps if self.has_cloud else 0.0
+
+    def wait_if_on_this_machine(self) -> None:
+        """While a worker divides the model on the device's cores, the device would measure too slow."""
+        if self._is_on_this_machine:
+            with suppress(WorkerError):  # raised again when the edge is needed
+                self.hop.first_contact(DIVIDING_S)
 
     def note(self, call: Call) -> tuple[float, float]:
         """Keep what a call has read of each link, and return it: NaN where it read nothing."""

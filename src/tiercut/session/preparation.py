@@ -130,9 +130,9 @@ class Preparation:
 
             self._edge = Edge(self._settings, divided)
         warm_up()
-        if self._settings.profile:
-            divided.blocks.run_chained(0, divided.last, dict(samples[0]))
-        else:
+        divided.blocks.run_chained(0, divided.last, dict(samples[0]))
+        if not self._settings.profile:
+            self._edge.wait_if_on_this_machine()
             self._profiler = Profiler(self._settings, divided, samples, self._turn)
             self._profiler.limit_all_local(self._quickest_frame_ms)
         with self._turn():
