@@ -53,7 +53,6 @@ def _cells(column: Column) -> list[bytes]:
 def _cell(value: Hashable) -> bytes:
     is_formula = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
     line = io.StringIO()
-    csv.writer(line).writerow(
-        [f"'{value}" if is_formula else value, ""]
-    )  # alone, an empty cell would be quoted
+    row = [f"'{value}" if is_formula else value, ""]  # alone, an empty cell would be quoted
+    csv.writer(line).writerow(row)
     return line.getvalue().removesuffix(",\r\n").encode(errors="backslashreplace")
