@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/demo.installed .venv/kernels.current
 	$(BIN)/tiercut demo
 
+# One worker more than CI has cores, since the live tests mostly wait.
 test: lint
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 3 --dist loadfile
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

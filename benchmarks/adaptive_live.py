@@ -1,6 +1,6 @@
 """`adaptive` and Neurosurgeon live on the testbed, and what `simulate` predicts of the same runs.
 
-`python -m benchmarks.adaptive_live [--frames N] [LINK...]` takes about 35 minutes, and needs an idle machine.
+`python -m benchmarks.adaptive_live [--frames N] [LINK...]` takes about 40 minutes, and needs an idle machine.
 """
 
 import argparse
