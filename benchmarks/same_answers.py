@@ -1,4 +1,4 @@
-"""Every split of the real models through two workers, against the unsplit model. It takes some minutes."""
+"""Every split of the real models through two workers, against the unsplit model."""
 
 from itertools import combinations_with_replacement
 

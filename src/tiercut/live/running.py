@@ -3,7 +3,7 @@
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -83,7 +83,8 @@ def _session(model: PathLike, feeds: Sequence[Feed], edge: Testbed | str, option
 
 def _sample_count(feeds: Sequence[Feed]) -> int:
     """Photos differ by a quarter in size on the wire, so a few give a poor mean."""
-    each_bytes = sum(getattr(value, "nbytes", 0) for value in feeds[0].values()) if len(feeds) else 0
+    first = feeds[0] if len(feeds) and isinstance(feeds[0], Mapping) else {}  # the session refuses others
+    each_bytes = sum(getattr(value, "nbytes", 0) for value in first.values())
     return min(max(int(SAMPLES_BYTES / (each_bytes + 1)), FEWEST_SAMPLES), MOST_SAMPLES)
 
 
