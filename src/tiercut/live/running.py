@@ -11,6 +11,7 @@ from tiercut.errors import DeadlineError, InputError, WorkerError
 from tiercut.files.disk import PathLike
 from tiercut.live.frame_loop import FrameLoop, Ran
 from tiercut.live.testbed import UNPACED, Testbed
+from tiercut.model.feeds import feed_bytes
 from tiercut.profiles.log import LOG, SIMULATED_LOG, Log
 from tiercut.profiles.profile import Profile
 from tiercut.profiles.record import FrameRecord
@@ -84,8 +85,7 @@ def _session(model: PathLike, feeds: Sequence[Feed], edge: Testbed | str, option
 def _sample_count(feeds: Sequence[Feed]) -> int:
     """Photos differ by a quarter in size on the wire, so a few give a poor mean."""
     first = feeds[0] if len(feeds) and isinstance(feeds[0], Mapping) else {}  # the session refuses others
-    each_bytes = sum(getattr(value, "nbytes", 0) for value in first.values())
-    return min(max(int(SAMPLES_BYTES / (each_bytes + 1)), FEWEST_SAMPLES), MOST_SAMPLES)
+    return min(max(int(SAMPLES_BYTES / (feed_bytes(first) + 1)), FEWEST_SAMPLES), MOST_SAMPLES)
 
 
 def session_keywords(

@@ -42,8 +42,9 @@ def check_feed(session: Any, feed: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _checked(name, value, inputs[name]) for name, value in feed.items()}
 
 
-def feed_bytes(feed: Mapping[str, NDArray[Any]]) -> int:
-    return sum(value.nbytes for value in feed.values())
+def feed_bytes(feed: Mapping[str, Any]) -> int:
+    """Of its arrays."""
+    return sum(getattr(value, "nbytes", 0) for value in feed.values())
 
 
 def _describe(session: Any) -> dict[str, _Input]:

@@ -83,13 +83,13 @@ class Profiler:
         sizes = []
         for feed in samples[:: -(-len(samples) // MAX_SIZED_SAMPLES)]:
             with turn():
-                sizes.append(self._lossless_bytes(dict(feed)))
+                sizes.append(self._bytes_after_blocks(dict(feed)))
         # The input's size varies the most, and takes no inference to measure.
-        by_cut = [[len(encode(feed)) for feed in samples], *list(zip(*sizes, strict=True))[1:]]
+        by_cut = [[len(encode(feed)) for feed in samples], *zip(*sizes, strict=True)]
         return [{Encoding.LOSSLESS: Loss.of(at_cut)} for at_cut in by_cut]
 
-    def _lossless_bytes(self, tensors: dict[str, Any]) -> list[int]:
-        sizes = [len(encode(tensors))]
+    def _bytes_after_blocks(self, tensors: dict[str, Any]) -> list[int]:
+        sizes = []
         for cut in range(self._divided.last):
             tensors = self._divided.blocks.run_chained(cut, cut + 1, tensors)
             sizes.append(len(encode(tensors)))
