@@ -13,6 +13,7 @@ import pytest
 import tiercut
 from tests import models
 from tests.waiting import unused_address
+from tiercut.profiles.outlook import verdict
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +62,9 @@ def test_a_measured_profile_serves_run_and_simulate(cli, case, edge, tmp_path):
     saved = tmp_path / "profile.json"
     shown = cli("profile", case.path, "--edge", edge, "-o", saved).out
     assert shown.count("CPUExecutionProvider") == 2
-    assert "Offloading is slower here" in shown  # a model of microseconds
-    assert tiercut.load_profile(saved).cloud_link is None
+    measured = tiercut.load_profile(saved)
+    assert verdict(measured) in " ".join(shown.split())  # which way it goes is up to this machine's load
+    assert measured.cloud_link is None
     ran = cli("run", case.path, case.path.with_suffix(".npz"), "--edge", edge, "--profile", saved, "--json")
     assert json.loads(ran.out)["emulated"] is False
     assert (
