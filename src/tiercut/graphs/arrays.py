@@ -13,6 +13,12 @@ def group_by(keys: Ints, values: Ints, count: int) -> tuple[Ints, Ints]:
     return packed.searchsorted(np.arange(count + 1) << 32), packed & 0xFFFFFFFF
 
 
+def distinct_pairs(first: Ints, second: Ints) -> tuple[Ints, Ints]:
+    """Each pair once, where it first stands."""
+    kept = np.sort(np.unique(first << 32 | second, return_index=True)[1])
+    return first[kept], second[kept]
+
+
 def owners(start: Ints) -> Ints:
     """For each entry of a list that `start` divides by task, its task."""
     return np.repeat(np.arange(len(start) - 1), start[1:] - start[:-1])

@@ -1,26 +1,35 @@
 """The pieces of data that the `crossing` model moves: who makes each, who reads it, and its size."""
 
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tiercut.errors import InputError
-from tiercut.graphs.arrays import Floats, Ints
+from tiercut.graphs.arrays import Floats, Ints, distinct_pairs
 from tiercut.graphs.parts import Edge, Task
 
-Arrow = tuple[int, int, Edge]  # with the indices of its parent and child
 NO_MAKER = -1  # the item starts on the device
 
 
+class Arrows(NamedTuple):
+    """Edges, with the indices of their tasks."""
+
+    parent: Ints
+    child: Ints
+    edges: Sequence[Edge]
+
+
 class Items:
-    def __init__(self, tasks: Sequence[Task], arrows: list[Arrow]) -> None:
+    def __init__(self, tasks: Sequence[Task], arrows: Arrows) -> None:
         self._tasks = tasks
         self._numbers: dict[tuple[int, Hashable], int] = {}
         self._stated_bytes: dict[int, float] = {}
-        reads = self._inputs({child for _, child, _ in arrows})
-        reads += [(child, self._carried(parent, child, edge)) for parent, child, edge in arrows]
-        self.reader, self.read = _columns(reads)
-        self.returner, self.returned = _columns(self._outputs({parent for parent, _, _ in arrows}))
+        parents, children = arrows.parent.tolist(), arrows.child.tolist()
+        readers, inputs = _columns(self._inputs(set(children)))
+        carried = np.fromiter(map(self._carried, parents, children, arrows.edges), np.int64)
+        self.reader, self.read = distinct_pairs(np.append(readers, arrows.child), np.append(inputs, carried))
+        self.returner, self.returned = _columns(self._outputs(set(parents)))
         self.maker: Ints = np.array([maker for maker, _ in self._numbers], np.int64)
         self.bytes: Floats = np.array([self._bytes(*entry) for entry in enumerate(self._numbers)], float)
 
@@ -68,5 +77,5 @@ class Items:
 
 
 def _columns(pairs: list[tuple[int, int]]) -> tuple[Ints, Ints]:
-    first, second = np.array(list(dict.fromkeys(pairs)), np.int64).reshape(-1, 2).T.copy()
+    first, second = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
     return first, second

@@ -1,7 +1,9 @@
 """A task graph from any file that tiercut knows. The content or the name tells the format."""
 
+import gc
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +35,26 @@ def read_graph(
             content, is_ours = _model(path, feed, size_unit_bytes), False
         else:
             content, is_ours = _content(path, text, size_unit_bytes)
-        graph = TaskGraph.model_validate(content)
+        with _collector_paused():
+            graph = TaskGraph.model_validate(content)
     except (InputError, ValidationError) as error:
         problem = describe(error) if isinstance(error, ValidationError) else str(error).removesuffix(".")
         raise InputError(f"{path} cannot be read as a task graph: {problem}.") from None
     if "device_rate" in system and not is_ours:
         system = rates(system["device_rate"]) | system
     return graph.with_system(**system)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large graph is a million objects and no garbage, which Python would search again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def is_model(path: PathLike) -> bool:

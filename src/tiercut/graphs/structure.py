@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiercut.errors import InputError
-from tiercut.graphs.arrays import Floats, Ints, group_by
-from tiercut.graphs.items import Arrow, Items
+from tiercut.graphs.arrays import Floats, Ints, distinct_pairs, group_by
+from tiercut.graphs.items import Arrows, Items
 from tiercut.graphs.order import topological_order
 from tiercut.graphs.parts import Edge, Task
 
@@ -26,9 +26,7 @@ class Structure:
 
         arrows = _distinct_arrows(edges, self.index)
         self.weights = _summed_weights(arrows, len(tasks))
-        pairs = np.array(list(dict.fromkeys(arrow[:2] for arrow in arrows)), np.int64).reshape(-1, 2)
-        self.parent: Ints = pairs[:, 0].copy()
-        self.child: Ints = pairs[:, 1].copy()
+        self.parent, self.child = distinct_pairs(arrows.parent, arrows.child)
         self.child_start, self.children = group_by(self.parent, self.child, len(tasks))
         self.topological = topological_order(self, range(len(tasks)))
         self.items = Items(tasks, arrows)
@@ -52,23 +50,22 @@ def _work(tasks: Sequence[Task]) -> Floats:
     return work
 
 
-def _distinct_arrows(edges: Sequence[Edge], index: dict[str, int]) -> list[Arrow]:
+def _distinct_arrows(edges: Sequence[Edge], index: dict[str, int]) -> Arrows:
     """An edge that is listed twice counts once."""
-    arrows = {}
-    for place, edge in enumerate(edges):
-        try:
-            arrow = index[edge.parent], index[edge.child], edge
-        except KeyError as unknown:
-            where = f"edges[{place}] ({edge.parent} -> {edge.child})"
-            raise InputError(f"{where}: there is no task {unknown}. Add it or drop the edge") from None
-        arrows[tuple(vars(edge).values())] = arrow
-    return list(arrows.values())
+    parent = np.array([index.get(edge.parent, -1) for edge in edges], np.int64)
+    child = np.array([index.get(edge.child, -1) for edge in edges], np.int64)
+    for place in np.flatnonzero(np.minimum(parent, child) < 0)[:1]:
+        ends = edges[place].parent, edges[place].child
+        where, unknown = f"edges[{place}] ({' -> '.join(ends)})", ends[int(parent[place] >= 0)]
+        raise InputError(f"{where}: there is no task {unknown!r}. Add it or drop the edge")
+    if len(distinct_pairs(parent, child)[0]) == len(edges):
+        return Arrows(parent, child, edges)
+    first: dict[tuple[object, ...], int] = {}
+    kept = [k for k, edge in enumerate(edges) if first.setdefault(tuple(vars(edge).values()), k) == k]
+    return Arrows(parent[kept], child[kept], [edges[place] for place in kept])
 
 
-def _summed_weights(arrows: list[Arrow], count: int) -> Floats:
+def _summed_weights(arrows: Arrows, count: int) -> Floats:
     """Columns: the local and the offload weights of each task's outgoing edges."""
-    weights = np.zeros((count, 2))
-    if arrows:
-        each = [(edge.local_weight, edge.offload_weight) for _, _, edge in arrows]
-        np.add.at(weights, [parent for parent, _, _ in arrows], each)
-    return weights
+    columns = [edge.local_weight for edge in arrows.edges], [edge.offload_weight for edge in arrows.edges]
+    return np.stack([np.bincount(arrows.parent, each, count) for each in columns], axis=1, dtype=float)
