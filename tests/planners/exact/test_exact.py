@@ -1,3 +1,4 @@
+import heapq
 import json
 
 import numpy as np
@@ -8,7 +9,8 @@ from tiercut.errors import InputError
 from tiercut.graphs.generator import generate, paper_set
 from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.problem import Problem
-from tiercut.planners.exact import solver
+from tiercut.graphs.reading import read_graph
+from tiercut.planners.exact import planner, relaxation, solver
 from tiercut.planners.exact.planner import Exact
 from tiercut.planners.registry import plan
 
@@ -51,13 +53,32 @@ def test_equals_brute_force(cases):
 
 
 def test_branching_alone_equals_brute_force(cases, monkeypatch):
-    """Small graphs never get this far by themselves."""
+    """By tasks and by items. Small graphs never get this far by themselves."""
+    monkeypatch.setattr(relaxation, "MANY_READERS", 2)
+    monkeypatch.setattr(solver, "DISPUTED_SHARE", 0)
     monkeypatch.setattr(solver, "WIDTH_BEFORE_BRANCHING", 0)
     for problem, optimum in cases:
         solving = solver.Solver(problem, gap=0)
         solving.solve()
         assert solving.is_proved
         assert solving.best.profit == pytest.approx(optimum, rel=1e-9, abs=1e-9)
+
+
+def test_a_few_branches_settle_which_widely_read_files_go_up(shared, monkeypatch):
+    monkeypatch.setattr(solver, "WIDTHS", ())
+    graph = read_graph(shared / "data/graphs/pegasus-dax/CyberShake_1000.xml", uplink_mbps=1, downlink_mbps=1)
+    solving = solver.Solver(Problem(graph), gap=0)
+    for _ in range(5):
+        solving._explore(heapq.heappop(solving.unexplored))
+    assert 0 < solving.to_beat - solving.least_loss < 0.01
+
+
+@both_models
+def test_a_profit_next_to_1_is_proved(transfers):
+    for seed in range(10):
+        graph = generate(5, seed=seed).with_system(device_rate=0.1)
+        found = plan(graph, Exact(60), transfers)
+        assert (found.proved, len(found.on_edge)) == (True, 5)
 
 
 @pytest.mark.parametrize("width", [1, 2, 3])
@@ -93,6 +114,12 @@ def test_a_cut_short_run_is_no_worse_than_a_baseline_in_its_order(transfers):
         assert found.proved == (found.bound == found.profit)
         unproved += not found.proved
     assert unproved
+
+
+def test_no_slow_baseline_follows_the_limit_of_a_large_graph(monkeypatch):
+    plan(generate(1))
+    monkeypatch.delattr(planner.TemporalDifference, "plan")
+    assert not plan(generate(1001, max_parents=4), time_limit_s=1e-9).proved
 
 
 @both_models

@@ -59,11 +59,11 @@ class Network:
         forward = np.concatenate([uploads, np.full(2 * len(uploads), np.inf), downloads])
         return np.stack([forward, np.zeros_like(forward)], axis=1).ravel()
 
-    def surplus(self, task_costs: Floats) -> Floats:
-        """How much each node would rather be on the device."""
+    def surplus(self, task_costs: Floats, served: Ints) -> Floats:
+        """How much each node would rather be on the device. The reads in `served` are on the edge."""
         surplus = np.zeros(len(self.arcs.start) - 1)
         surplus[: self.tasks] = task_costs[:, EDGE] - task_costs[:, DEVICE]
-        surplus[self.tasks] = np.inf
+        surplus[self.tasks], surplus[self.tasks + 1 + served] = np.inf, -np.inf
         return surplus
 
     def fees(self, room: Floats) -> Floats:
@@ -71,11 +71,22 @@ class Network:
         flow = room[1 : 6 * len(self.item) : 2].reshape(3, -1)
         return np.stack([flow[_FROM_READER], flow[_TO_READER]], axis=1)
 
-    def add_transfers(self, loads: Floats, sides: Ints, pin: Ints) -> None:
+    def transfers(self, sides: Ints, served: Ints) -> tuple[Ints, Ints]:
+        """The reads that cause an upload, and the items that are downloaded."""
         made_on = np.append(sides, DEVICE)[self.maker[self.item]]
-        crossing = np.flatnonzero(made_on != sides[self.reader])
+        crosses = made_on != sides[self.reader]
+        crosses[served] |= made_on[served] == DEVICE
+        crossing = np.flatnonzero(crosses)
         first = crossing[np.unique(self.item[crossing], return_index=True)[1]]
-        uploads, downloads = first[made_on[first] == DEVICE], self.item[first[made_on[first] == EDGE]]
+        return first[made_on[first] == DEVICE], self.item[first[made_on[first] == EDGE]]
+
+    def last_common_reads(self, readers: Ints) -> Ints:
+        """The last reader's reads of the items that they all read."""
+        counts = np.bincount(self.item[np.isin(self.reader, readers)], minlength=len(self.maker))
+        return np.flatnonzero((self.reader == readers[-1]) & (counts[self.item] == len(readers)))
+
+    def add_transfers(self, loads: Floats, sides: Ints, pin: Ints, served: Ints) -> None:
+        uploads, downloads = self.transfers(sides, served)
         loads[:, UPLINK] += np.bincount(self.reader[uploads], self.up_s[uploads], self.tasks)
         turns = self._download_turns(pin)[downloads]
         loads[:, DOWNLINK] += np.bincount(turns, self.down_s[downloads], self.tasks)

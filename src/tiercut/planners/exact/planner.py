@@ -3,7 +3,7 @@
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -13,11 +13,14 @@ from tiercut.graphs.problem import Plan, Problem
 from tiercut.planners.blind import AllLocal, Random, RoundRobin
 from tiercut.planners.exact.solver import Solver
 from tiercut.planners.greedy import Greedy
+from tiercut.planners.planner import Planner
 from tiercut.planners.rehearsal import tiny_problem
 from tiercut.planners.td import TemporalDifference
 
 # Up to here a first try takes a few milliseconds at most, and often less than starting a timer would.
 SMALL_GRAPH_TASKS = 100
+MAX_TD_TASKS = 1000  # its 500 passes take about 30 ms here, on top of the limit
+QUICK_BASELINES = AllLocal(), RoundRobin(), Random(), Greedy()
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,17 @@ class Exact:
             solver.try_quickly()
         if not solver.is_proved:
             with _alarm(solver.stop, deadline - time.monotonic()):
+                _offer(solver, QUICK_BASELINES)
                 solver.solve()
-        if not solver.is_proved:
-            _try_baselines(solver)
+        if not solver.is_proved and len(problem.order) <= MAX_TD_TASKS:
+            _offer(solver, [TemporalDifference()])
         bound = solver.best.profit if solver.is_proved else 1 - solver.least_loss
         return replace(solver.best, bound=bound, proved=solver.is_proved)
 
 
-def _try_baselines(solver: Solver) -> None:
+def _offer(solver: Solver, baselines: Iterable[Planner]) -> None:
     """So that no baseline with the same order can beat a search that was cut short."""
-    for baseline in AllLocal(), RoundRobin(), Random(), Greedy(), TemporalDifference():
+    for baseline in baselines:
         solver.offer(baseline.plan(solver.problem))
 
 
@@ -58,12 +62,13 @@ def _load_kernels() -> None:
     solver = Solver(tiny_problem(), gap=0)
     solver.try_quickly()
     solver.solve()
-    _try_baselines(solver)
+    _offer(solver, [*QUICK_BASELINES, TemporalDifference()])
 
 
 @contextmanager
 def _alarm(stop: Ints, after_s: float) -> Iterator[None]:
     """Kernels have no clock, but they release the interpreter, so a thread can raise a flag for them."""
+    stop.fill(after_s <= 0)
     timer = threading.Timer(min(after_s, threading.TIMEOUT_MAX), stop.fill, [1])
     timer.start()
     try:

@@ -17,6 +17,7 @@ from tiercut.planners.exact.paths import Lengths, Path, mixture_of, single_resou
 
 CLOSE_ENOUGH = 1e-4
 MAX_PROBED_TASKS = 400  # each takes a flow through the whole network
+MANY_READERS = 16  # fewer are soon pinned one by one
 
 
 class Relaxed(NamedTuple):
@@ -27,6 +28,8 @@ class Relaxed(NamedTuple):
 class Relaxation:
     def __init__(self, costs: Costs, stop: Ints) -> None:
         self.costs, self.stop, self.pin = costs, stop, costs.pin.copy()
+        self._served = np.zeros(0, np.int64)  # reads by whose turn the item is known to be on the edge
+        self._played: list[tuple[float, Ints]] = []  # the placements' latest strategy
         self._own_loads = _own_loads(costs)
         self._best_shares = single_resource_paths(len(self.pin))
         watts = np.array([costs.device_watts, costs.upload_watts, 0, costs.download_watts])
@@ -36,11 +39,31 @@ class Relaxation:
     def network(self) -> Network:
         return Network(self.costs)
 
-    def pinned(self, task: int, side: int) -> Self:
+    def pinned(self, tasks: int | Ints, side: int) -> Self:
         branch = copy.copy(self)
         branch.pin = self.pin.copy()
-        branch.pin[task] = side
+        branch.pin[tasks] = side
         return branch
+
+    def with_any_on_edge(self, readers: Ints) -> Self:
+        branch = self.pinned(readers[:0], EDGE)
+        branch._served = np.append(self._served, self.network.last_common_reads(readers))
+        return branch
+
+    def disputed_readers(self, margin: float) -> Ints | None:
+        """The free readers of a widely read item, if the bound gains `margin` by sending a fraction of it."""
+        is_free = self.pin[self.network.reader] == UNPINNED
+        is_wide = np.bincount(self.network.item, is_free, len(self.costs.move_s)) >= MANY_READERS
+        is_wide[self.network.item[self._served]] = False
+        is_wide[self.network.item[self.pin[self.network.reader] == EDGE]] = False
+        if not is_wide.any():
+            return None
+        sent = np.zeros(len(is_wide))
+        for share, sides in self._played:
+            sent[self.network.item[self.network.transfers(sides, self._served)[0]]] += share
+        stake = is_wide * np.minimum(sent, 1 - sent) * self.costs.time_weight * self.costs.move_s[:, EDGE]
+        readers: Ints = self.network.reader[is_free & (self.network.item == stake.argmax())]
+        return readers if stake.max() > margin else None
 
     def best_mixture(self) -> Floats:
         return mixture_of(self._best_shares, len(self.pin))
@@ -58,6 +81,7 @@ class Relaxation:
         """
         shares, highest = self._best_shares, -np.inf
         placements: list[tuple[float, Lengths]] = []
+        met: list[Ints] = []
         while True:
             relaxed = self._solve(mixture_of(shares, len(self.pin)))
             if relaxed.least_loss > highest:
@@ -66,7 +90,9 @@ class Relaxation:
             loads = self._loads(relaxed.sides)
             energy_loss = (loads @ self._energy_prices).sum()
             placements.append((energy_loss, Lengths.under(self.costs.time_weight * loads)))
-            shares, ceiling = _play(placements, list(shares))
+            met.append(relaxed.sides)
+            played, shares, ceiling = _play(placements, list(shares))
+            self._played = list(zip(played.tolist(), met, strict=True))
             if ceiling <= highest + CLOSE_ENOUGH:
                 return
 
@@ -101,18 +127,20 @@ class Relaxation:
         """The maximum flow and the bound that it proves. A flow that is stopped early proves a lower one."""
         network, task_costs = self.network, self.task_costs(mixture)
         room = network.room(self._prices(mixture), self.pin)
-        flow = Flow(network.arcs, room, network.surplus(task_costs), self.stop)
+        flow = Flow(network.arcs, room, network.surplus(task_costs, self._served), self.stop)
         return flow, float(np.minimum(*task_costs.T).sum()) + flow.amount
 
     def _loads(self, sides: Ints) -> Floats:
         loads: Floats = self._own_loads * (sides[:, None] == (DEVICE, EDGE, EDGE, EDGE))
         if self.costs.crossing:
-            self.network.add_transfers(loads, sides, self.pin)
+            self.network.add_transfers(loads, sides, self.pin, self._served)
         return loads
 
 
-def _play(placements: list[tuple[float, Lengths]], paths: list[Path]) -> tuple[dict[Path, float], float]:
-    """The paths' best strategy against these placements, and the loss that no bound can exceed."""
+def _play(
+    placements: list[tuple[float, Lengths]], paths: list[Path]
+) -> tuple[Floats, dict[Path, float], float]:
+    """The best strategies of these placements and of the paths, and the loss that no bound can exceed."""
     energies, lengths = zip(*placements, strict=True)
     stacked = [np.array(part) for part in zip(*lengths, strict=True)]
     while True:
@@ -120,7 +148,11 @@ def _play(placements: list[tuple[float, Lengths]], paths: list[Path]) -> tuple[d
         played, shares = solve_game(losses)
         mean = Lengths(*(played @ part for part in stacked))
         if (longest := mean.longest()) in paths:
-            return dict(zip(paths, shares.tolist(), strict=True)), played @ energies + mean.of(longest)
+            return (
+                played,
+                dict(zip(paths, shares.tolist(), strict=True)),
+                played @ energies + mean.of(longest),
+            )
         paths = [*paths, longest]
 
 

@@ -25,14 +25,16 @@ CHAIN_WIDTHS = (16, 128)
 WIDTH_BEFORE_BRANCHING = 1024
 MAX_ROWS_KEPT = 50_000_000  # over a whole pass
 ROOT_ASCENT_STEPS, BRANCH_ASCENT_STEPS = 30, 10
+DISPUTED_SHARE = 0.25  # of a branch's gap, for which it is split by an item before any search
 
 
 @dataclass(order=True)
 class Branch:
-    """The plans that obey a relaxation's pins."""
+    """The plans that obey a relaxation's pins. One that is `searched` is part of one that has been."""
 
     least_loss: float
     relaxation: Relaxation = field(compare=False)
+    searched: bool = field(default=False, compare=False)
 
 
 class Solver:
@@ -50,7 +52,9 @@ class Solver:
 
     @property
     def to_beat(self) -> float:
-        return (1 - self.best.profit) * (1 - ROUNDING)
+        """A profit near 1 is rounded as 1 is, however small the loss."""
+        loss = 1 - self.best.profit
+        return loss - ROUNDING * max(loss, 1)
 
     @property
     def is_proved(self) -> bool:
@@ -79,14 +83,28 @@ class Solver:
         mixture = self._raise_bound(branch)
         if not self._is_settled(branch):
             branch.relaxation.pin_the_certain(mixture, self.to_beat)
+        if self._split_by_item(branch):
+            return
         join = self._free_join(branch)
-        if join is None or branch is self.root:
+        if join is None or not branch.searched:
             self._widen(branch, mixture, WIDTHS[-1] if join is None else WIDTH_BEFORE_BRANCHING)
         if join is None or self._is_settled(branch):
             self.set_aside = min(self.set_aside, branch.least_loss)
             return
         for side in EDGE, DEVICE:
-            heapq.heappush(self.unexplored, Branch(branch.least_loss, branch.relaxation.pinned(join, side)))
+            part = branch.relaxation.pinned(join, side)
+            heapq.heappush(self.unexplored, Branch(branch.least_loss, part, searched=True))
+
+    def _split_by_item(self, branch: Branch) -> bool:
+        """None of its readers goes to the edge, or some do. Pinning just one would leave the others to it."""
+        if not self.problem.costs.crossing or self._is_settled(branch):
+            return False
+        relaxation, margin = branch.relaxation, DISPUTED_SHARE * (self.to_beat - branch.least_loss)
+        if (readers := relaxation.disputed_readers(margin)) is None:
+            return False
+        for part in relaxation.with_any_on_edge(readers), relaxation.pinned(readers, DEVICE):
+            heapq.heappush(self.unexplored, Branch(branch.least_loss, part, branch.searched))
+        return True
 
     def _raise_bound(self, branch: Branch) -> Floats:
         steps = ROOT_ASCENT_STEPS if branch is self.root else BRANCH_ASCENT_STEPS
@@ -106,8 +124,10 @@ class Solver:
         if self._is_settled(branch):
             return
         mixtures = blends(mixture)
-        fees = np.stack([branch.relaxation.fees(blend) for blend in mixtures], axis=-1)
-        bounds = tabulate(branch.relaxation, mixtures, fees)
+        fees = [branch.relaxation.fees(blend) for blend in mixtures if not self.stop[0]]
+        if self.stop[0]:
+            return
+        bounds = tabulate(branch.relaxation, mixtures, np.stack(fees, axis=-1))
         if chain := find_chain(branch.relaxation, mixtures):
             self._search_each(branch, bounds, CHAIN_WIDTHS, chain)
         self._search_each(branch, bounds, [width for width in WIDTHS if width <= widest])
