@@ -13,7 +13,7 @@ from tiercut.traces.times import times_s
 
 
 def table(text):
-    return parse_table(text, "t.csv")
+    return parse_table(text.encode(), "t.csv")
 
 
 @given(
@@ -104,7 +104,7 @@ def test_dates_become_seconds(dates):
         ("a\0b\0", "not UTF-8"),
         ("a,b\n0,1,5\n1,2,5\n", "line 2 has more cells"),
         ("Title\na,b\n" + "0,1\n" * 400 + "0,1,2\n", "line 403"),
-        ('a,b\n0,1\n"1,2\n', "cannot be read as a table"),
+        ('Title\n\na,b\n0,1\n"1,2\n', "a quote is never closed, starting at line 5"),
         ("1.5," * 2000, "limit is 1,000"),
         ('a,b\n"1,234",1\n987,2\n', "decimals or thousands"),
         ("a;b\n1.234;1\n987;2\n", "decimals or thousands"),
@@ -123,6 +123,11 @@ def test_places_are_the_files_own_lines(tmp_path):
     (tmp_path / "t.csv").write_bytes("\ufeffTitle\r\n\r\na,b\r\n1,2\r\n\r\n3,x\r\n".encode())
     read = read_table(tmp_path / "t.csv")
     assert (len(read), read.cell(1, 1), read.place(1)) == (2, "x", f"{tmp_path / 't.csv'}, line 6")
+
+
+def test_another_encoding_is_refused_with_its_line():
+    with pytest.raises(InputError, match=r"t\.csv is not UTF-8 text \(see line 3\)"):
+        parse_table("place,n\r\nBonn,1\r\nKöln,2\r\n".encode("cp1252"), "t.csv")
 
 
 def test_two_columns_of_one_name_are_not_chosen_between():

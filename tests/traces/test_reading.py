@@ -44,8 +44,17 @@ def read(tmp_path):
         ("time,mbps\n20240131235958,8\n20240131235959,0\n20240201000001,4\n20240201000002,2\n", {}),
         ("Tag;Uhr;Mbps\n1.3.2024;23:59:58;8\n;23:59:59;0\n2.3.2024;00:00:01;4\n;00:00:02;2\n", {}),
         ("".join(f"2024-03-01 10:00:0{t} {r}\n" for t, r in ["08", "10", "34", "42"]), {}),
+        ("inference_time_ms,timestamp,mbps\n31,0,8\n29,1,0\n35,3,4\n30,4,2\n", {}),
+        ("offset_s,mbps,jitter_ms\n0,8,5\n1,0,3\n3,4,4\n4,2,1\n", {}),
+        ("id,mbps,unixtime\n" + "".join(f"{t}0,{r},170000000{t}\n" for t, r in ["08", "10", "34", "42"]), {}),
+        (
+            "id,at,mbps\n" + "".join(f"7,2024-03-01T10:00:0{t}Z,{r}\n" for t, r in ["08", "10", "34", "42"]),
+            {},
+        ),
+        ("time,mbps\n" + "".join(f"0 days 00:00:0{t},{r}\n" for t, r in ["08", "10", "34", "42"]), {}),
+        ('\ufeff"0","8.0"\r"1","0"\r# paused\r"3","4"\r"4","2"\r', {}),
     ],
-    ids=range(19),
+    ids=range(25),
 )
 def test_one_trace_in_many_forms(read, text, options):
     trace = read(text, **options)
@@ -62,6 +71,7 @@ def test_rows_without_times_last_a_second_or_the_period(read):
 
 def test_a_column_that_only_looks_like_times_is_not_taken_for_them(read):
     assert read("rtt_ms,mbps\n10,5\n20,6\n").times_s.tolist() == [0, 1, 2]
+    assert read("mbps,peer,buffer_s\n5,10.0.0.1:5201,2\n6,10.0.0.1:5201,4\n").times_s.tolist() == [0, 1, 2]
     assert read("5,\n3,\n9,\n").mbps.tolist() == [5, 3, 9]
 
 
@@ -107,8 +117,9 @@ def test_rows_of_one_time_share_its_span(read):
         ("time,mbps\n2024-03-01 10:00:00,5\n01/04/2024 10:00:01,6\n", "line 3: '01/04.*' is not a time"),
         ("time_s,mbps\ns,-\n0,5\n1,6\n", "line 2: 's' is not a time"),
         ("t,mbps\n0,5\n1,6\n,11\n", "line 4: the time is missing"),
+        ('[\n{"t": 0, "mbps": 5},\n{"t": 1, "mbps": 6}\n]', "iperf3"),
     ],
-    ids=range(30),
+    ids=range(31),
 )
 def test_an_unclear_file_gets_its_cause_and_remedy(read, text, message):
     with pytest.raises(InputError, match=re.compile(rf"t\.csv.*{message}", re.DOTALL)):

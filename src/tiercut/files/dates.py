@@ -13,8 +13,10 @@ HOUR_S, DAY_S = 3600, 86_400
 
 CLOCK = re.compile(r"\d{1,2}:\d\d(?P<seconds>:\d\d)?(?P<fraction>[.,]\d+)?\s*(?P<half>[ap]m)?", re.IGNORECASE)
 DATE_IN_DIGITS = re.compile(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d")  # it would pass for a number
+DAY_AND_CLOCK = re.compile(r"\d+[-/.]\d+[-/.]\d+[ T]\d\d?:\d\d.{0,20}")
 _DATE = re.compile(r"(?:[A-Za-z]{3,9},? ){0,2}\d(.*\d)?(:\d\d|[-/.]\d+[-/.]\d)")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)[-/.]")
+_DAYS_ELAPSED = re.compile(r"\d+ days? \d\d:")  # as pandas saves a span of time
 _G_NETTRACK = "%Y.%m.%d_%H.%M.%S"
 Seconds = NDArray[np.float64]
 
@@ -25,8 +27,10 @@ def looks_like_date(cell: str) -> bool:
 
 
 def seconds_of_dates(cells: "pd.Series[str]") -> Seconds:
-    """Seconds since the earliest date, NaN where a cell holds none. An error's message names no place."""
+    """Seconds from a common start, NaN where a cell holds none. An error's message names no place."""
     example = next((cell for cell in cells.head(100) if re.search(r"\d", cell)), "")
+    if _DAYS_ELAPSED.match(example):
+        return np.array(pd.to_timedelta(cells, errors="coerce").dt.total_seconds(), np.float64)
     if clock := CLOCK.fullmatch(example):
         return _seconds_of_clock(cells, clock)
     first, *others = (_parsed(cells, example, day_first) for day_first in _day_first_choices(cells, example))

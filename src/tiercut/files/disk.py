@@ -27,10 +27,15 @@ def read_bytes(path: PathLike, max_mb: float) -> bytes:
 
 
 def read_text(path: PathLike, max_mb: float) -> str:
+    return decoded(read_bytes(path, max_mb), path)
+
+
+def decoded(content: bytes, path: PathLike) -> str:
     try:
-        return read_bytes(path, max_mb).decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path} is not UTF-8 text (see line {line}). Save it as UTF-8.") from None
 
 
 def check_writable(path: PathLike) -> None:

@@ -1,5 +1,6 @@
 """The one table reader: delimited text as people and spreadsheets save it."""
 
+import codecs
 import csv
 import io
 import math
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from tiercut.errors import InputError
 from tiercut.files.dialects import SPACES, Dialect, dialect_of
-from tiercut.files.disk import PathLike, read_text
+from tiercut.files.disk import PathLike, decoded, read_bytes
 from tiercut.files.numerals import decimal_mark, is_missing, is_number, to_number
 
 MAX_MB, MAX_COLUMNS, MAX_AMOUNT = 1000, 1000, 1e15
@@ -80,10 +81,10 @@ class Table:
         numbers: list[float] = self.numbers(column).tolist()
         for row, (number, text) in enumerate(zip(numbers, self.texts(column), strict=True)):
             if text not in ("", "-") and not (number == 0 or 1 / MAX_AMOUNT <= number <= MAX_AMOUNT):
-                raise InputError(
-                    f"{self.place(row)}: {self.columns[column]} is {text!r}. "
-                    f"Write a number from 0 to {MAX_AMOUNT:g}, without a unit."
-                )
+                remedy = f"Write a number from 0 to {MAX_AMOUNT:g}, without a unit."
+                if math.isnan(number) and is_number(text):
+                    remedy = "Write it with the same decimal mark as the table's other numbers."
+                raise InputError(f"{self.place(row)}: {self.columns[column]} is {text!r}. {remedy}")
         return numbers
 
     def _mark_of(self, cells: list[str]) -> str:
@@ -99,19 +100,21 @@ class Table:
 
 
 def read_table(path: PathLike, max_rows: float = math.inf) -> Table:
-    table = parse_table(read_text(path, MAX_MB), path)
+    table = parse_table(read_bytes(path, MAX_MB), path)
     if len(table) > max_rows:
         raise InputError(f"{path} has {len(table):,} rows; the limit is {max_rows:,}.")
     return table
 
 
-def parse_table(text: str, source: PathLike) -> Table:
-    if "\0" in text:
-        raise InputError(f"{source} is not UTF-8 text: it holds zero bytes. Save it as CSV in UTF-8.")
-    text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+def parse_table(content: bytes, source: PathLike) -> Table:
+    if b"\0" in content:
+        raise InputError(f"{source} is not UTF-8 text: it holds zero bytes. Save it as plain CSV in UTF-8.")
+    content = content.removeprefix(codecs.BOM_UTF8)
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
-        dialect = dialect_of(text)
-        table = Table(source, _frame(text, dialect), dialect)
+        dialect = dialect_of(decoded(content, source))
+        table = Table(source, _frame(content, dialect), dialect)
     except csv.Error as error:
         raise InputError(f"{source} cannot be read as a table: {error}.") from None
     if not len(table):
@@ -125,11 +128,11 @@ def parse_table(text: str, source: PathLike) -> Table:
     return table
 
 
-def _frame(text: str, dialect: Dialect) -> pd.DataFrame:
+def _frame(content: bytes, dialect: Dialect) -> pd.DataFrame:
     """Indexed by line from the first row of values, so that messages can name one."""
     if dialect.width > MAX_COLUMNS:
         raise csv.Error(f"it has {dialect.width:,} columns; the limit is {MAX_COLUMNS:,}")
-    file = io.BytesIO((re.sub(r"(?m)^# .*", "", text) if "#" in text else text).encode())
+    file = io.BytesIO(re.sub(rb"(?m)^# .*", b"", content) if b"#" in content else content)
     for _ in range(dialect.lines_above):
         file.readline()
     try:
@@ -140,14 +143,16 @@ def _frame(text: str, dialect: Dialect) -> pd.DataFrame:
                 decimal=dialect.decimal or _usual_mark(dialect),
                 names=range(max(dialect.width, 1)),
                 skip_blank_lines=False,
-                skipinitialspace=True,
+                skipinitialspace=b" " in content,  # it slows the parser
                 keep_default_na=False,
                 na_values=["", "\t"],
             )
     except pd.errors.ParserError as error:
         cause = str(error).rpartition("C error: ")[2].strip()
-        cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + dialect.lines_above), cause)
-        raise csv.Error(cause) from None
+        # pandas counts from the first row of values: its rows from 0, and its lines from 1.
+        first = {"row": dialect.lines_above + 1, "line": dialect.lines_above}
+        cause = re.sub(r"(row|line) (\d+)", lambda at: f"line {first[at[1]] + int(at[2])}", cause)
+        raise csv.Error(cause.replace("EOF inside string", "a quote is never closed,")) from None
     return frame.dropna(how="all") if frame[0].hasnans else frame
 
 

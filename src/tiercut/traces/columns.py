@@ -22,7 +22,7 @@ def rate_column(table: Table, source: Source) -> int:
         return column
     candidates = _rate_candidates(table)
     if not candidates:
-        raise InputError(f"{source.path} has no column of numbers, so it is not a trace.")
+        raise InputError(f"{source.path} has no column of numbers such as 12.5, so it is not a trace.")
     if len(candidates) > 1 or not table.dialect.header:
         problem = f"{source.path}: the rate could be in {_listed(table, candidates)}."
         example = _option_for(table, candidates[0 if table.dialect.header else -1])
@@ -40,7 +40,7 @@ def _by_convention(table: Table, source: Source) -> int | None:
     *before, last = table.filled
     if not table.holds_numbers(last):
         return None
-    if not before and last + 1 < len(table.columns) and _could_be_times(table.numbers(last)):
+    if not before and last + 1 < len(table.columns) and could_be_times(table.numbers(last)):
         problem = f"{source.path}: column {last + 1} could be times, and column {last + 2} holds no rates."
         raise source.unsettled(problem, "If it holds the rates itself, give --column", column=last + 1)
     return last if len(before) < 2 or all(looks_like_date(first_value(table, k)) for k in before) else None
@@ -50,7 +50,7 @@ def first_value(table: Table, column: int) -> str:
     return next(iter(table.sample(column)), "")
 
 
-def _could_be_times(values: Floats) -> bool:
+def could_be_times(values: Floats) -> bool:
     return rises(values) or bool(np.all(np.diff(values) >= 0) and values[0] < values[-1])
 
 

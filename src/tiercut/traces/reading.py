@@ -2,13 +2,15 @@
 
 import re
 
-from tiercut.files.disk import PathLike, read_text
+from tiercut.files.disk import PathLike, decoded, read_bytes
 from tiercut.files.tables import MAX_MB, parse_table
 from tiercut.traces.iperf import trace_of_iperf
 from tiercut.traces.mahimahi import is_mahimahi, trace_of_packets
 from tiercut.traces.rows import trace_of_table
 from tiercut.traces.source import Source
 from tiercut.traces.trace import Trace
+
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{")
 
 
 def read_trace(
@@ -24,9 +26,9 @@ def read_trace(
     `"mahimahi"`. `period_s` replaces the file's times. Where one is needed, the error says so.
     """
     source = Source(path, column, unit, period_s, skip_bad_rows)
-    text = read_text(path, MAX_MB)
-    if re.match(r"\s*\{", text):
-        return trace_of_iperf(text, source)
-    table = parse_table(text, path)
-    del text  # it is as large as the trace
+    content = read_bytes(path, MAX_MB)
+    if _JSON.match(content):
+        return trace_of_iperf(decoded(content, path), source)
+    table = parse_table(content, path)
+    del content  # it is as large as the trace
     return trace_of_packets(table, source) if is_mahimahi(table, source) else trace_of_table(table, source)

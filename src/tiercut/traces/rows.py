@@ -46,7 +46,7 @@ def _from_starts(table: Table, source: Source, rates: Rates, times: int) -> Trac
     starts_s = only(starts_s, good)
     if problem := _disorder(table, times, starts_s, good):
         raise _without_times(source, problem, rates.column)
-    return Trace(_step_edges(starts_s), only(rates.mbps, good), source.name)
+    return Trace(_step_edges(starts_s), only(rates.mbps, good), source.name, copy=False)
 
 
 def _from_lengths(table: Table, source: Source, rates: Rates, lengths: int) -> Trace:

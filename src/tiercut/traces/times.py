@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from tiercut.errors import InputError
-from tiercut.files.dates import CLOCK, DATE_IN_DIGITS, DAY_S, looks_like_date, seconds_of_dates
+from tiercut.files.dates import CLOCK, DATE_IN_DIGITS, DAY_AND_CLOCK, DAY_S, looks_like_date, seconds_of_dates
 from tiercut.files.tables import Table
-from tiercut.traces.columns import first_value, rises, title_without_amounts
+from tiercut.traces.columns import could_be_times, first_value, rises, title_without_amounts
 from tiercut.traces.headings import names_delay, names_length, names_rate, names_time
 from tiercut.traces.source import only
 from tiercut.traces.steps import Floats
@@ -18,19 +18,34 @@ SPREADSHEET_DAYS = (36_526, 54_789)  # the years 2000 to 2050
 
 
 def time_column(table: Table, rates: int) -> int | None:
-    """The column named as one; else the first, if it holds dates or is the rates' only neighbour."""
+    """The column named as one; else one that holds dates, or rising numbers that may well be times."""
     others = [column for column in table.filled if column != rates]
     if named := [column for column in others if names_time(table.columns[column])]:
-        # Of a date and a time in two columns, the time is the one that moves.
-        return min(named, key=lambda column: words_of(table.columns[column]) == ["date"])
-    if not others or others[0] > rates:
-        return None
+        return min(named, key=lambda column: _doubts(table, column)) if named[1:] else named[0]
+    if others and others[0] < rates and _leads_as_times(table, others):
+        return others[0]
+    return next((column for column in others if _hints_at_times(table, column)), None)
+
+
+def _doubts(table: Table, column: int) -> tuple[bool, bool]:
+    """An `inference_time` does not rise. Of a date and a time in two columns, the time moves."""
+    wanders = table.holds_numbers(column) and not could_be_times(table.numbers(column))
+    return wanders, words_of(table.columns[column]) == ["date"]
+
+
+def _leads_as_times(table: Table, others: list[int]) -> bool:
     first = others[0]
     if not table.holds_numbers(first):
-        return first if looks_like_date(table.cell(0, first)) else None
-    if not table.dialect.header:
-        return first
-    return first if len(others) == 1 and _passes_for_times(table, first) else None
+        return looks_like_date(table.cell(0, first))
+    is_likely = len(others) == 1 or seconds_per_unit_in(table.columns[first]) is not None
+    return not table.dialect.header or (is_likely and _passes_for_times(table, first))
+
+
+def _hints_at_times(table: Table, column: int) -> bool:
+    """Dates with clock times under any name, or a rising `unixtime`."""
+    if not table.holds_numbers(column):
+        return bool(DAY_AND_CLOCK.fullmatch(first_value(table, column)))
+    return "time" in table.columns[column].lower() and _passes_for_times(table, column)
 
 
 def _passes_for_times(table: Table, column: int) -> bool:

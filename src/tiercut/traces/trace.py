@@ -19,15 +19,21 @@ class Trace:
     """Each rate holds from its time until the next time, so there is one more time than rates.
 
     A trace plays from its start and loops. A rate of zero is an outage.
+    With `copy=False` it takes over arrays of float64, which the caller must then leave alone.
     """
 
-    def __init__(self, times_s: ArrayLike, mbps: ArrayLike, name: str = "trace") -> None:
-        times, rates = _numbers(times_s, name), _numbers(mbps, name)
+    def __init__(
+        self, times_s: ArrayLike, mbps: ArrayLike, name: str = "trace", *, copy: bool = True
+    ) -> None:
+        times, rates = _numbers(times_s, name, copy), _numbers(mbps, name, copy)
         _check_rates(rates, name)
         _check_times(times, len(rates), name)
         times -= times[0]
-        bits_before = np.zeros_like(times)
-        np.cumsum(rates * BITS_PER_MEGABIT * np.diff(times), out=bits_before[1:])
+        bits_before = np.zeros(len(times))
+        bits = np.subtract(times[1:], times[:-1], out=bits_before[1:])  # in place, as traces can be long
+        bits *= rates
+        bits *= BITS_PER_MEGABIT
+        bits.cumsum(out=bits)
         self.name = name
         self.steps = Steps(times, rates, bits_before)
 
@@ -39,7 +45,7 @@ class Trace:
     def from_samples(cls, mbps: ArrayLike, period_s: float = 1.0, name: str = "trace") -> "Trace":
         check_period(period_s)
         rates = _numbers(mbps, name)
-        return cls(np.arange(len(rates) + 1) * period_s, rates, name)
+        return cls(np.arange(len(rates) + 1) * period_s, rates, name, copy=False)
 
     @classmethod
     def joined(cls, traces: Sequence["Trace"], name: str = "joined") -> "Trace":
@@ -109,9 +115,9 @@ def _rows_that_imply_the_end(trace: Trace) -> tuple[Floats, Floats]:
     return np.append(starts_s, closing_s), np.append(trace.mbps, trace.mbps[[-1, -1]])
 
 
-def _numbers(values: ArrayLike, name: str) -> Floats:
+def _numbers(values: ArrayLike, name: str, copy: bool = True) -> Floats:
     try:
-        numbers = np.array(values, dtype=np.float64)
+        numbers = np.array(values, dtype=np.float64, copy=copy or None)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name}: times and rates must be numbers ({error}).") from None
     if numbers.ndim != 1 or not numbers.size:
