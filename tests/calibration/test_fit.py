@@ -35,7 +35,7 @@ def profile(tmp_path):
     return tmp_path / "profile.json"
 
 
-def test_known_constants_are_found_and_stored(cli, sheet, profile, tmp_path, check_page):
+def test_known_constants_are_found_and_stored(cli, sheet, profile, tmp_path):
     before = Profile.load(profile)
     finished = cli("calibrate", sheet(), "--profile", profile, "--report", tmp_path / "fit.html", "--json")
     found, after = json.loads(finished.out), Profile.load(profile)
@@ -44,7 +44,7 @@ def test_known_constants_are_found_and_stored(cli, sheet, profile, tmp_path, che
     assert found == pytest.approx(expected | {"price_by": "work"})
     assert after.device_power.compute_j(mflop=3000, busy_ms=500) == pytest.approx(3.0)
     assert after.model_copy(update={"device_power": before.device_power}) == before
-    assert "work of one run (mflop)" in check_page(tmp_path / "fit.html").lower()
+    assert "work of one run (MFLOP)" in (tmp_path / "fit.html").read_text()
 
 
 def test_a_price_by_time_replaces_the_price_by_work(cli, sheet, profile):
@@ -83,6 +83,7 @@ def test_a_sheet_as_people_save_it_gives_the_same_fit(sheet, text):
     [
         ("7.0", "", "line 3 has no reading"),
         ("7.0", "7 W", "line 3: watts is '7 W'"),
+        ("7.0", '"7,5"', "line 3: watts is '7,5'. Write it with the same decimal mark"),
         ("7.0", "-7", "line 3: watts is '-7"),
         ("7.0", "1e300", "line 3: watts is"),
         ("60,600", "0,600", "line 3: give the load's duration"),
@@ -96,8 +97,12 @@ def test_a_sheet_as_people_save_it_gives_the_same_fit(sheet, text):
 def test_a_bad_sheet_is_explained_and_changes_nothing(cli, sheet, profile, old, new, cause):
     before = profile.read_bytes()
     finished = cli("calibrate", sheet(SHEET.replace(old, new)), "--profile", profile)
-    assert (finished.status, profile.read_bytes()) == (2, before)
+    assert (finished.status, finished.out, profile.read_bytes()) == (2, "", before)
     assert cause in finished.err
+
+
+def test_no_result_is_printed_for_a_profile_that_cannot_take_it(cli, sheet, profile):
+    assert cli("calibrate", sheet(), "--profile", profile, "--tier", "cloud", "--json")[:2] == (2, "")
 
 
 def test_the_report_does_not_replace_the_readings(cli, sheet):

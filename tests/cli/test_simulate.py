@@ -137,6 +137,7 @@ def test_ones_own_policy_is_trained_and_resumed(cli, tmp_path):
     ("arguments", "message"),
     [
         ("simulate --profile yolo", "built-in profile"),
+        ("simulate --profile model.onnx", "tiercut profile -o"),
         ("simulate --frames 0", "frames"),
         ("simulate --deadline-ms nan", "deadline_ms"),
         ("simulate --scenario absent.csv", "absent.csv"),

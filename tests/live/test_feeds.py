@@ -69,16 +69,19 @@ def test_normalisation_is_never_guessed(shape, normalize, kind, words):
         reader(shape, normalize, kind)
 
 
-def test_a_folder_gives_its_inputs_in_order_and_names_a_bad_one(tmp_path, orange):
+def test_a_folder_gives_its_inputs_in_order_and_names_a_bad_one(tmp_path, orange, caplog):
+    caplog.set_level("INFO", "tiercut")
     path, (feed, *_) = models.classifier(tmp_path)
     np.save(tmp_path / "a.npy", feed["image"])
     np.savez(tmp_path / "b.npz", **feed)
     np.save(tmp_path / "x.npy", np.zeros(3, np.float32))
     np.save(tmp_path / "y.npy", np.array([{}]))
     (tmp_path / "z.jpg").write_text("no image")
+    (tmp_path / "IMG_1.HEIC").touch()
     (tmp_path / "._a.npy").write_text("what macOS leaves")
     feeds = FileFeeds(onnxruntime.InferenceSession(path), [tmp_path], "unit")
     assert [each.name for each in feeds.paths] == ["a.npy", "b.npz", orange.name, "x.npy", "y.npy", "z.jpg"]
+    assert "such as IMG_1.HEIC" in caplog.text
     assert (feeds[0]["image"] == feeds[1]["image"]).all()
     for index, words in ((3, r"x\.npy: .*shape"), (4, r"y\.npy .*plain NumPy"), (5, r"z\.jpg .*as an image")):
         with pytest.raises(InputError, match=words):

@@ -103,6 +103,20 @@ def test_what_onnx_runtime_takes_is_taken(case):
         models.assert_same(session.run(None, check_feed(session, feed)), session.run(None, feed))
 
 
+@pytest.mark.parametrize(
+    ("axes", "guess"),
+    [
+        ([3, "h", "w"], (3, 224, 224)),
+        (["height", "width", 3], (224, 224, 3)),
+        (["n", "points", 3], (1, 32, 3)),
+    ],
+)
+def test_an_image_without_a_batch_axis_is_guessed_as_one(tmp_path, axes, guess):
+    g = models.Graph()
+    case = g.case(tmp_path, g.Relu(g.input("x", axes)))
+    assert example_feed(open_session(case.path))["x"].shape == guess
+
+
 def test_example_feeds_run_and_repeat(tmp_path):
     session = open_session(models.non_float(tmp_path).path)
     models.assert_same(session.run(None, example_feed(session)), session.run(None, example_feed(session)))

@@ -62,7 +62,9 @@ def _reading(place: str, load: str, cells: dict[str, float]) -> Reading:
 def _joules(place: str, cells: dict[str, float]) -> float:
     given = [name for name in METERS if not math.isnan(cells[name])]
     if len(given) != 1 or not cells[given[0]]:
-        found = f"has both {' and '.join(given)}" if given[1:] else "has no reading"
+        found = "has no reading"
+        if given[1:]:
+            found = f"has both {' and '.join(given)}, or a decimal comma that divides a number"
         raise InputError(
             f"{place} {found}. Fill in one of {', '.join(METERS)} from the meter, or delete the row."
         )

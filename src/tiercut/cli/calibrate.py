@@ -81,6 +81,7 @@ def _fit(
 
     check_outputs([report], [readings, profile])
     fit = calibrate(readings, price_by)
+    calibrated = fit.apply(Profile.load(profile), tier) if profile else None
     if as_json:
         names = ("pj_per_flop", "compute_watts", "radio_watts", "idle_watts", "price_by")
         show_json({name: getattr(fit, name) for name in names})
@@ -89,8 +90,8 @@ def _fit(
     if report:
         write_calibration_report(fit, report)
         say(f"Saved the report as {report}")
-    if profile:
-        fit.apply(Profile.load(profile), tier).save(profile)
+    if profile and calibrated:
+        calibrated.save(profile)
         say(f"Stored the {tier}'s constants in {profile}")
     else:
         say("To store them, add --profile FILE with a file from `tiercut profile`.")

@@ -57,4 +57,6 @@ def parse_shape(text: str, names: list[str]) -> tuple[str, list[int]]:
         raise InputError(f"--shape {text}: write sizes above zero with an x between them, as in 1x3x640x640.")
     if not name and len(names) != 1:
         raise InputError(f"--shape {text}: write NAME={text}, where NAME is one of {', '.join(names)}.")
+    if name and name not in names:
+        raise InputError(f"--shape {text}: the model has no input {name!r}, only {', '.join(names)}.")
     return name or names[0], [int(size) for size in re.split("[xX,]", sizes)]

@@ -8,6 +8,7 @@ from typer import Option
 
 from tiercut.cli import options
 from tiercut.cli.output import progress_bar, say, show_json, show_table
+from tiercut.errors import InputError
 
 if TYPE_CHECKING:
     from tiercut.simulation import Comparison
@@ -50,6 +51,10 @@ def simulate(
     from tiercut.simulation import compare
     from tiercut.sweeps import Sweep
 
+    if profile.lower().endswith(".onnx"):
+        raise InputError(
+            f"{profile} is a model. Measure it with `tiercut profile -o FILE`, and name that file."
+        )
     links = edge_links or ["wifi"], cloud_links or ["5g"]
     options.check_outputs(
         [log, results, report], [profile, scenario, state, *links[0], *links[1], *(policies or ())]

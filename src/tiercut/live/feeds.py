@@ -1,5 +1,6 @@
 """Feeds from files, and outputs to files."""
 
+import logging
 import zipfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,6 +13,8 @@ from tiercut.errors import InputError
 from tiercut.files.disk import PathLike, replacing
 from tiercut.live.images import IMAGE_SUFFIXES, ImageReader
 from tiercut.model.feeds import check_feed, feed_bytes
+
+log = logging.getLogger("tiercut")
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 MAX_ARRAY_BYTES = 2 << 30
@@ -102,4 +105,7 @@ def _files(path: Path) -> list[Path]:
     listed = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
     if not (files := [each for each in listed if each.suffix.lower() in known]):
         raise InputError(f"{path}: found no input file. Those end in {', '.join(known)}.")
+    if others := sorted(set(listed) - set(files)):  # such as a phone's .heic photos
+        message = "%s: left out %d of %d entries, such as %s. Inputs end in %s."
+        log.info(message, path, len(others), len(listed), others[0].name, ", ".join(known))
     return files

@@ -118,6 +118,8 @@ def _likely_shape(axes: Sequence[int | str | None]) -> list[int]:
     if len(axes) == 4:
         channels_last = axes[3] in (1, 3, 4)
         guesses = [1, IMAGE_SIDE if channels_last else 3, IMAGE_SIDE, IMAGE_SIDE]
+    elif len(axes) == 3 and (axes[0] == 3 or (axes[2] == 3 and str(axes[0]).lower() in ("h", "height"))):
+        guesses = [IMAGE_SIDE] * 3  # one image; other inputs of three columns may be batches of points
     return [axis if isinstance(axis, int) else guess for axis, guess in zip(axes, guesses, strict=False)]
 
 
