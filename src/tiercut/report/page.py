@@ -4,6 +4,7 @@ import base64
 import gzip
 import html
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -67,7 +68,11 @@ class Page:
 
     def save(self, path: PathLike) -> None:
         templates = jinja2.Environment(loader=jinja2.PackageLoader("tiercut.report", ""), autoescape=True)
-        # Plotly's script is most of a page's size; the browser unpacks it.
-        plotly_gzip = base64.b64encode(gzip.compress(get_plotlyjs().encode(), 4, mtime=0)).decode()
         page = templates.get_template("page.html")
-        write_text(path, page.render(title=self.title, blocks=self.blocks, plotly_gzip=plotly_gzip))
+        write_text(path, page.render(title=self.title, blocks=self.blocks, plotly_gzip=_plotly_gzip()))
+
+
+@cache
+def _plotly_gzip() -> str:
+    """Plotly's script is most of a page's size; the browser unpacks it."""
+    return base64.b64encode(gzip.compress(get_plotlyjs().encode(), 4, mtime=0)).decode()
