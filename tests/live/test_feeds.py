@@ -51,6 +51,14 @@ def test_a_rotated_photo_is_set_upright_and_a_deep_one_is_scaled(tmp_path):
     read = reader([1, 3, "h", "w"], "none").read
     assert read(tmp_path / "turned.jpg").shape == (1, 3, 6, 4)
     assert (read(tmp_path / "deep.png") == 128).all()
+    (tmp_path / "deep.pgm").write_bytes(b"P5 2 1 65535 " + bytes([61, 0, 61, 255]))
+    assert (read(tmp_path / "deep.pgm") == 61).all()
+
+
+def test_pixels_of_no_known_range_are_refused(tmp_path):
+    Image.fromarray(np.full((2, 2), 0.5, np.float32)).save(tmp_path / "float.tif")
+    with pytest.raises(InputError, match=r"float\.tif has 32-bit pixels"):
+        reader([1, 3, "h", "w"], "unit").read(tmp_path / "float.tif")
 
 
 @pytest.mark.parametrize(
@@ -72,15 +80,22 @@ def test_normalisation_is_never_guessed(shape, normalize, kind, words):
 def test_a_folder_gives_its_inputs_in_order_and_names_a_bad_one(tmp_path, orange, caplog):
     caplog.set_level("INFO", "tiercut")
     path, (feed, *_) = models.classifier(tmp_path)
-    np.save(tmp_path / "a.npy", feed["image"])
-    np.savez(tmp_path / "b.npz", **feed)
+    np.save(tmp_path / "a2.npy", feed["image"])
+    np.savez(tmp_path / "a10.npz", **feed)
     np.save(tmp_path / "x.npy", np.zeros(3, np.float32))
     np.save(tmp_path / "y.npy", np.array([{}]))
     (tmp_path / "z.jpg").write_text("no image")
     (tmp_path / "IMG_1.HEIC").touch()
     (tmp_path / "._a.npy").write_text("what macOS leaves")
     feeds = FileFeeds(onnxruntime.InferenceSession(path), [tmp_path], "unit")
-    assert [each.name for each in feeds.paths] == ["a.npy", "b.npz", orange.name, "x.npy", "y.npy", "z.jpg"]
+    assert [each.name for each in feeds.paths] == [
+        "a2.npy",
+        "a10.npz",
+        orange.name,
+        "x.npy",
+        "y.npy",
+        "z.jpg",
+    ]
     assert "such as IMG_1.HEIC" in caplog.text
     assert (feeds[0]["image"] == feeds[1]["image"]).all()
     for index, words in ((3, r"x\.npy: .*shape"), (4, r"y\.npy .*plain NumPy"), (5, r"z\.jpg .*as an image")):

@@ -1,6 +1,7 @@
 """Feeds from files, and outputs to files."""
 
 import logging
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -102,10 +103,15 @@ def _files(path: Path) -> list[Path]:
     known = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    listed = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+    listed = sorted(path.glob("[!.]*"), key=_counting_order) if path.is_dir() else [path]
     if not (files := [each for each in listed if each.suffix.lower() in known]):
         raise InputError(f"{path}: found no input file. Those end in {', '.join(known)}.")
     if others := sorted(set(listed) - set(files)):  # such as a phone's .heic photos
         message = "%s: left out %d of %d entries, such as %s. Inputs end in %s."
         log.info(message, path, len(others), len(listed), others[0].name, ", ".join(known))
     return files
+
+
+def _counting_order(path: Path) -> tuple[str, str]:
+    """`frame2` comes before `frame10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name), path.name

@@ -90,7 +90,13 @@ class ImageReader:
                 image = ImageOps.exif_transpose(opened)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise InputError(f"{path} cannot be read as an image: {error}") from None
-        if image.mode.startswith("I;16"):  # `convert` would clip it
+        is_deep = image.mode.startswith("I;16") or (image.mode, opened.format) == ("I", "PPM")
+        if image.mode in ("I", "F") and not is_deep:
+            raise InputError(
+                f"{path} has 32-bit pixels of no known range. Save it in 8 or 16 bits, or as .npy."
+            )
+        image.info.pop("transparency", None)  # alpha is ignored, and `convert` would warn of it
+        if is_deep:  # `convert` would clip it
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         size = (self._size[0] or image.width, self._size[1] or image.height)
         image = image.convert("RGB" if self._channels == 3 else "L").resize(size, Image.Resampling.BILINEAR)
