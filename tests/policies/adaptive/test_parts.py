@@ -44,6 +44,18 @@ def test_a_cue_learns_that_readings_are_half_the_rate_and_how_far_they_scatter()
     assert quantiles == pytest.approx([place_of(50 * math.exp(0.2 * z)) for z in (-1, 0, 1)], abs=1.5)
 
 
+def test_a_cue_learns_how_often_a_steady_rate_drops_without_warning():
+    cue, belief, rng = blank(CUE)[0], blank(BELIEF)[0], np.random.default_rng(0)
+    start_cue(cue)
+    for frame in range(500):
+        belief.chances[:] = 0.01 / BINS
+        belief.chances[round(place_of(500))] += 0.99
+        sharpen(belief, cue, place_of(500 * rng.lognormal(0, 0.2)))
+        risk = belief.chances[: int(place_of(100))].sum()
+        teach(cue, belief, place_of(50 if frame % 50 == 25 else 500))
+    assert risk == pytest.approx(1 / 50, rel=0.25)
+
+
 @pytest.mark.parametrize(("times", "level"), [([1, 1, 5, 1], 1), ([1, 1, 1.2, 1.2], 1.2), ([1, 3, 2], 2)])
 def test_one_hiccup_is_ignored_and_two_alike_are_a_new_level(times, level):
     drift = blank(DRIFT)[0]

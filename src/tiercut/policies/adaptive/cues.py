@@ -1,7 +1,7 @@
 """What a reading says of the rate that a transfer will get. It is learned, as readings are noisy and biased.
 
 The last frame's rate, a probe and the start of a transfer are all such cues. Each sharpens the belief
-held before it by a mixture of four forecasts, weighted by how well they have done (online EM).
+held before it by a mixture of four forecasts. Their weights and tables are fitted by online EM.
 """
 
 import numpy as np
@@ -26,6 +26,7 @@ SIGMA_A_DEVIATION = 1.25  # of a bell curve: its sigma over its mean deviation
 # Each table averages over about so many of its latest outcomes.
 BIAS_MEMORY, WEIGHT_MEMORY, TABLE_MEMORY = 50, 200, 400
 PRIOR_COUNT = 4.0  # what is assumed at the start counts as so many outcomes
+MOST_GAIN = 1 / (PRIOR_COUNT + 1)
 
 CUE = record_type(
     "count",
@@ -107,11 +108,23 @@ def teach(cue: Record, belief: Record, outcome: float) -> None:
     reach = int(abs(reading - cue.bias - outcome) / 4)  # large errors are rare, so each speaks for more
     _learn_weights(cue, belief, outcome_bin)
     cue.like_counts[row] += cue.like_counts[row] < TABLE_MEMORY
-    fade_in(cue.like[row], outcome_bin, reach, 1 / cue.like_counts[row])
+    fade_in(cue.like[row], outcome_bin, reach, _gain(belief, LIKE_THIS, outcome_bin, cue.like_counts[row]))
     if reading > 0:
         cue.count += cue.count < TABLE_MEMORY
-        fade_in(cue.errors, outcome_bin - int(reading + 0.5) + BINS - 1, reach, 1 / (cue.count + PRIOR_COUNT))
+        gain = _gain(belief, ERRORS, outcome_bin, cue.count + PRIOR_COUNT)
+        fade_in(cue.errors, outcome_bin - int(reading + 0.5) + BINS - 1, reach, gain)
         _learn_bell(cue, reading - outcome)
+
+
+@outlined
+def _gain(belief: Record, forecast: int, outcome: int, count: float) -> float:
+    """A table learns most from the outcomes that it alone foresaw.
+
+    Were it taught by all alike, a rare drop would be a small part of a table with a small weight.
+    """
+    if count <= PRIOR_COUNT:
+        return 1 / count
+    return float(min(belief.forecasts[forecast, outcome] / belief.chances[outcome] / count, MOST_GAIN))
 
 
 @outlined
