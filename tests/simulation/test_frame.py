@@ -130,6 +130,13 @@ def test_a_policy_is_told_the_rates_as_the_previous_frame_began():
     assert [seen.last_edge_mbps for seen in policy.situations] == [10, 10, 20, 30]
 
 
+@pytest.mark.parametrize(("fps", "told_mbps"), [(2, [30, 30, 80]), (10, [15, 15, 35])])
+def test_on_short_steps_it_is_told_a_mean_that_never_reaches_into_its_own_frame(fps, told_mbps):
+    trace = Trace.from_samples([10, 20, 30, 40, 50, *[0] * 5, *[80] * 5], 0.05)
+    play(policy := Scripted(ALL_EDGE), edge_link=trace, frames=3, fps=fps)
+    assert [seen.last_edge_mbps for seen in policy.situations] == pytest.approx(told_mbps)
+
+
 def test_a_slow_tier_takes_more_time_and_energy():
     log = play(DEVICE_THEN_EDGE, scenario=[Phase(1, slowdown=(2, 3, 1))])
     assert_record(log, device_ms=200, edge_ms=180, device_j=5 * 0.208 + 0.06, edge_j=1.89)

@@ -18,6 +18,7 @@ from tiercut.traces import Trace
 PAPER_LONGEST_TRANSFER_MS = 10_000.0  # without rescue, something must end a transfer on a dead link
 ENDLESS_MS = 1e12
 WORLD_STREAM = 0
+TOLD_SPAN_S = 0.25  # a shorter step of a trace holds a packet or two, and is no rate to decide by
 
 _PlainAction = namedtuple("_PlainAction", ACTION.names or ())  # type: ignore[misc]
 
@@ -83,7 +84,9 @@ def _allowed(actions: Actions, setup: Setup) -> Actions:
 
 def _link(setup: Setup, trace: Trace, rtt_ms: float, draw: int) -> Link:
     start_s = _chance(setup, draw).uniform(0, trace.duration_s) if setup.shift else 0.0
-    return Link(trace.steps, start_s, float(rtt_ms), draw)
+    is_fine = trace.duration_s / len(trace.mbps) < TOLD_SPAN_S
+    told_span_s = min(TOLD_SPAN_S, 1 / setup.fps) if is_fine else 0.0  # it never reaches into the next frame
+    return Link(trace.steps, start_s, float(rtt_ms), draw, told_span_s)
 
 
 def _chance(setup: Setup, link_draw: int) -> np.random.Generator:

@@ -14,7 +14,7 @@ from tiercut.policies.contract import Situation
 from tiercut.policies.fixed import Constant
 from tiercut.policies.steps import Steps
 from tiercut.simulation.building import in_plain_python, setting_of, world_of
-from tiercut.simulation.loop import play_frame, true_rates
+from tiercut.simulation.loop import last_rates, play_frame
 from tiercut.simulation.observer import SIZE, Observer
 from tiercut.simulation.setup import make_setup
 
@@ -78,6 +78,5 @@ class SplitEnv(gymnasium.Env[Observation, np.int64]):
             self._world.slowdown[:], goal = phase.slowdown, self.setup.goal_in(phase)
             stop = first + phase.frames
             for frame in range(first, stop + (stop == self.setup.total_frames)):
-                last_mbps = true_rates(self._world, max(frame - 1, 0))
-                yield Situation(frame, frame / self.setup.fps, goal, *last_mbps)
+                yield Situation(frame, frame / self.setup.fps, goal, *last_rates(self._world, frame))
             first = stop

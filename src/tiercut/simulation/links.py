@@ -37,6 +37,19 @@ def true_mbps(world: World, link: Link, frame: int) -> float:
 
 
 @compilable
+def told_mbps(world: World, link: Link, frame: int) -> float:
+    if link.told_span_s == 0:
+        return true_mbps(world, link, frame)
+    return _opening_mbps(world, link, frame, link.told_span_s)
+
+
+@compilable
+def _opening_mbps(world: World, link: Link, frame: int, span_s: float) -> float:
+    start_s = trace_time_s(world, link, frame, 0.0)
+    return bits_between(link.steps, start_s, start_s + span_s) / span_s * 1e-6
+
+
+@compilable
 def send(world: World, link: Link, frame: int, start_ms: float, bits: float) -> Transfer:
     if bits == 0:
         return Transfer(start_ms, 0.0, 0.0)
@@ -87,8 +100,7 @@ def take_probe(world: World, frame: int, probe: Probe) -> Probed:
 
 @compilable
 def _probed_mbps(world: World, link: Link, frame: int) -> float:
-    start_s = trace_time_s(world, link, frame, 0.0)
-    mbps = bits_between(link.steps, start_s, start_s + PROBE_SEND_MS * 1e-3) / PROBE_SEND_MS * 1e-3
+    mbps = _opening_mbps(world, link, frame, PROBE_SEND_MS * 1e-3)
     return mbps * _reading_error(world, frame, link.draw + PROBE_DRAW, PROBE_SEND_MS)
 
 

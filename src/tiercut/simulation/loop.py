@@ -15,7 +15,7 @@ from tiercut.profiles.log import Log
 from tiercut.profiles.record import FrameRecord
 from tiercut.profiles.summary import Tally, count
 from tiercut.simulation.course import course_of
-from tiercut.simulation.links import take_probe, true_mbps
+from tiercut.simulation.links import take_probe, told_mbps, true_mbps
 from tiercut.simulation.outcome import record_of
 from tiercut.simulation.reviews import reviewed_ending
 from tiercut.simulation.world import World, pace_of
@@ -25,25 +25,27 @@ def play_frames(
     world: World, policy: Steps, goal: Goal, first: int, stop: int, tally: Tally, log: Log
 ) -> None:
     """Play frames `first` to `stop`. `log` is empty, or has a row for every frame from 0."""
-    edge_mbps, cloud_mbps = true_rates(world, max(first - 1, 0))
     for frame in range(first, stop):
+        edge_mbps, cloud_mbps = last_rates(world, frame)
         situation = Situation(
             frame, frame / world.fps, goal, edge_mbps, cloud_mbps, math.nan, math.nan, 0.0, 1.0
         )
         record = play_frame(world, policy, situation)
         count(tally, record)
-        edge_mbps, cloud_mbps = true_rates(world, frame)
         if len(log):
             _write_row(log, record)
-            log[frame]["edge_link_mbps"], log[frame]["cloud_link_mbps"] = edge_mbps, cloud_mbps
+            log[frame]["edge_link_mbps"] = true_mbps(world, world.edge_link, frame)
+            log[frame]["cloud_link_mbps"] = true_mbps(world, world.cloud_link, frame)
 
 
 play_frames_compiled = policy_kernel(play_frames)
 
 
 @compilable
-def true_rates(world: World, frame: int) -> tuple[float, float]:
-    return true_mbps(world, world.edge_link, frame), true_mbps(world, world.cloud_link, frame)
+def last_rates(world: World, frame: int) -> tuple[float, float]:
+    """What a policy is told for free: both links' rates as the frame before this one began."""
+    before = max(frame - 1, 0)
+    return told_mbps(world, world.edge_link, before), told_mbps(world, world.cloud_link, before)
 
 
 @compilable

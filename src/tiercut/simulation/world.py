@@ -23,6 +23,7 @@ class Link(NamedTuple):
     start_s: float  # where in its trace frame 0 begins
     rtt_ms: float
     draw: int
+    told_span_s: float  # the rate that a policy is told is the mean over so long; 0 for a step's own
 
 
 class World(NamedTuple):
