@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -49,6 +50,10 @@ def test_survives_saving(tmp_path_factory, seed):
         (lambda: TaskGraph(tasks=tasks("ab"), edges=edges("ab", "bz")), r"edges\[1\].*no task 'z'"),
         (lambda: TaskGraph(tasks=tasks("aba")), r"tasks\[2\].*tasks\[0\]"),
         (lambda: TaskGraph(tasks=[]), "empty"),
+        (lambda: TaskGraph(tasks={"a": {"work": 1}}), "tasks: this must be a list"),
+        (lambda: Edge("a", "b"), r"Edge\(parent=\.\.\., child=\.\.\.\)"),
+        (lambda: Problem("graph.json"), "read_graph"),
+        (lambda: Problem(TaskGraph(tasks=tasks("a"))).price(None), "list of task ids"),
         (lambda: TaskGraph(tasks=[Task(id="a", work=0)]), "no task has any work"),
         (lambda: TaskGraph(tasks=[{"id": "a", "work": -1}]), r"tasks\[0\]\.work.*greater than or equal to 0"),
         (lambda: Task(id="a", work=float("nan")), "work"),
@@ -63,6 +68,11 @@ def test_survives_saving(tmp_path_factory, seed):
 def test_names_what_is_wrong(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+def test_parts_may_come_from_a_generator_and_ids_from_numpy():
+    pairs = (Edge(parent=parent, child=child) for parent, child in np.array([[0, 1]]))
+    assert Problem(TaskGraph(tasks=tasks(np.array([1, 0])), edges=pairs)).order == ["0", "1"]
 
 
 def test_a_copy_with_other_tasks_has_its_own_structure():

@@ -142,6 +142,9 @@ def test_a_wrong_task_is_refused(pipeline, function, options, message):
     [
         {"deadline_ms": 0},
         {"alpha": float("nan")},
+        {"alpha": "0.5"},
+        {"watts": 5},
+        {"watts": ("1", 1, 1)},
         {"planner": "best"},
         {"watts": (0, 1, 1)},
         {"samples": {"a": 1}},

@@ -7,7 +7,7 @@ from tiercut.graphs.generator import generate, paper_set
 from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.problem import Problem
 from tiercut.planners.comparison import plan_all, plan_means, trade_off
-from tiercut.planners.registry import plan
+from tiercut.planners.registry import make_planner, plan
 
 BASELINES = ["heft", "greedy", "greedy-finish", "round-robin", "random", "td", "local", "edge"]
 # Mean profit under `always` on proportional graphs, from an independent implementation.
@@ -21,9 +21,9 @@ REFERENCE = {
 @pytest.mark.parametrize("tasks", REFERENCE)
 def test_means_equal_the_reference(tasks):
     # Profits spread by 0.18, so a mean of much fewer graphs could be off by the tolerance.
-    graphs = list(paper_set("test", tasks, "proportional", count=800))
+    problems = [Problem(graph, "always") for graph in paper_set("test", tasks, "proportional", count=800)]
     for name, expected in REFERENCE[tasks].items():
-        mean = np.mean([plan(graph, name, "always").profit for graph in graphs])
+        mean = np.mean([each.profit for each in map(make_planner(name).plan, problems)])
         assert mean == pytest.approx(expected, abs=0.03), name
 
 
@@ -66,6 +66,22 @@ def test_ones_own_planner_must_return_a_plan():
         plan(generate(3), object())
     with pytest.raises(InputError, match="is a class"):
         plan(generate(3), Forgetful)
+
+
+@pytest.mark.parametrize(
+    ("call", "argument"),
+    [
+        (lambda: plan(None), "graph"),
+        (lambda: plan(generate(3), time_limit_s="1"), "time_limit_s"),
+        (lambda: plan_all([generate(3)], ["exact"]), "graphs"),
+        (lambda: plan_all({"a": generate(3)}, "exact"), "planners"),
+        (lambda: generate(1e3), "tasks"),
+        (lambda: generate(3, seed=None), "seed"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(call, argument):
+    with pytest.raises(InputError, match=f"`{argument}` is"):
+        call()
 
 
 def test_ones_own_planner_must_keep_the_transfers():

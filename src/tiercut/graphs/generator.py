@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from tiercut.arguments import WHOLE_NUMBER
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike, make_folder
 from tiercut.graphs.graph import MAX_TASKS, TaskGraph
@@ -91,6 +92,8 @@ def _refuse_to_mix(folder: Path, tasks: int, count: int | None) -> None:
 
 
 def _check(tasks: int, family: str, seed: int | Sequence[int], max_parents: int | None) -> None:
+    WHOLE_NUMBER.require(tasks=tasks, seed=seed[0] if isinstance(seed, Sequence) and seed else seed)
+    WHOLE_NUMBER.or_none.require(max_parents=max_parents)
     if not 1 <= tasks <= MAX_TASKS:
         raise InputError(f"A graph has 1 to {MAX_TASKS:,} tasks, not {tasks:,}.")
     if family not in get_args(Family):

@@ -1,9 +1,9 @@
 """The task graph, and our JSON file of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tiercut.files.disk import PathLike, write_text
 from tiercut.files.stored import Stored
@@ -26,6 +26,13 @@ class TaskGraph(Stored, metaclass=Checked):
     system: System = System()
     tasks: Sequence[Task] = Field(max_length=MAX_TASKS)
     edges: Sequence[Edge] = ()
+
+    @field_validator("tasks", "edges", mode="before")
+    @classmethod
+    def _listed(cls, parts: object) -> list[object]:
+        if isinstance(parts, str | Mapping) or not isinstance(parts, Iterable):
+            raise ValueError("this must be a list, as in [{...}, {...}]")
+        return list(parts)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

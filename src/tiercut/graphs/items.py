@@ -63,7 +63,12 @@ class Items:
         number = self._numbers.setdefault((maker, key), len(self._numbers))
         if size is not None and self._stated_bytes.setdefault(number, size) != size:
             sizes = f"{self._stated_bytes[number]:g} and {size:g} bytes"
-            raise InputError(f"the item {key!r} is given as both {sizes}. Use one size, or two names")
+            item = (
+                f"the input {key!r}"
+                if maker == NO_MAKER
+                else f"the item {key!r} of task {self._tasks[maker].id!r}"
+            )
+            raise InputError(f"{item} is given as both {sizes}. Use one size, or two names")
         return number
 
     def _bytes(self, number: int, key: tuple[int, Hashable]) -> float:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, dataclass_transform
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tiercut.errors import InputError
@@ -19,8 +20,12 @@ class Checked(type(Part)):  # type: ignore[misc]
     """Makes a constructor raise tiercut's error rather than pydantic's."""
 
     def __call__(cls, *args: Any, **fields: Any) -> Any:
+        if args:
+            names = "=..., ".join(name for name, field in cls.model_fields.items() if field.is_required())
+            raise InputError(f"Give each value with its name: {cls.__name__}({names or 'alpha'}=...).")
+        fields |= {name: int(value) for name, value in fields.items() if isinstance(value, np.integer)}
         try:
-            return super().__call__(*args, **fields)
+            return super().__call__(**fields)
         except ValidationError as error:
             raise InputError(f"{cls.__name__}: {describe(error)}.") from None
 

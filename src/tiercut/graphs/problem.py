@@ -8,6 +8,7 @@ from typing import Any, cast, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tiercut.arguments import Kind
 from tiercut.errors import InputError
 from tiercut.graphs.arrays import Ints
 from tiercut.graphs.costs import ENERGY, Costs, Transfers, costs_along, rank_order
@@ -24,6 +25,7 @@ class Problem:
     def __init__(
         self, graph: TaskGraph, transfers: Transfers = "crossing", order: Sequence[str] | None = None
     ) -> None:
+        Kind((TaskGraph,), "a TaskGraph, such as read_graph gives").require(graph=graph)
         self.graph, self.transfers = graph, checked_transfers(transfers)
         indices = rank_order(graph) if order is None else _checked_order(graph, order)
         self.costs: Costs = costs_along(graph, indices, transfers)
@@ -106,7 +108,7 @@ def task_ids(graph: TaskGraph, indices: Ints) -> list[str]:
 
 
 def _indices(graph: TaskGraph, names: Iterable[str]) -> Ints:
-    if isinstance(names, str | Mapping):
+    if isinstance(names, str | Mapping) or not isinstance(names, Iterable):
         raise InputError(f"Give a list of task ids, such as {graph.structure.ids[:1]}.")
     index = graph.structure.index
     try:

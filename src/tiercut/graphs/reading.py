@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tiercut.arguments import NUMBER, PATH
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike, read_text
 from tiercut.files.stored import describe, parse_json
@@ -27,6 +28,8 @@ def read_graph(
     Other keywords are fields of `System`. In an imported graph the edge is 8 times faster than the device
     unless `edge_rate` is given.
     """
+    PATH.require(path=path)
+    NUMBER.require(size_unit_bytes=size_unit_bytes)
     if not 0 < size_unit_bytes < math.inf:
         raise InputError(f"The unit of size must be above 0 bytes, not {size_unit_bytes}.")
     text = None if is_model(path) else read_text(path, TaskGraph.max_mb)

@@ -15,6 +15,7 @@ from tiercut.pipeline.definition import Request
 from tiercut.pipeline.frame import Device
 from tiercut.pipeline.settings import Settings
 from tiercut.planners.exact.planner import Exact
+from tiercut.planners.planner import Planner
 from tiercut.planners.registry import make_planner, plan
 from tiercut.transport.stopwatch import now_ms
 
@@ -36,6 +37,15 @@ class _Made(NamedTuple):
     rests_until_ms: float
 
 
+def _live_planner(spec: str | Planner) -> Planner:
+    """A frame waits for its plan, so `exact:gap=0.01` must not search for the usual second."""
+    planner = make_planner(spec)
+    names_no_limit = isinstance(spec, str) and "time_limit_s" not in spec
+    if names_no_limit and isinstance(planner, Exact) and planner.time_limit_s == Exact.time_limit_s:
+        return replace(planner, time_limit_s=TIME_LIMIT_S)
+    return planner
+
+
 class Planning:
     """One plan for each set of outputs in use. Call it under the timings' lock."""
 
@@ -43,7 +53,7 @@ class Planning:
         assert device.edge is not None
         self._definition, self._timings, self._edge = device.definition, device.timings, device.edge
         self._settings = settings
-        self._planner = Exact(TIME_LIMIT_S) if settings.planner == "exact" else make_planner(settings.planner)
+        self._planner = _live_planner(settings.planner)
         self._made: dict[Request, _Made] = {}
 
     def current(self, request: Request) -> Plan:

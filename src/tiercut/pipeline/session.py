@@ -5,6 +5,7 @@ import math
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from tiercut.arguments import sample_list
@@ -50,7 +51,7 @@ class PipelineSession(Closing):
         threads: int | None = None,
         slowdown: float = 1.0,
     ) -> None:
-        if len(watts) != len(Watts._fields):
+        if not isinstance(watts, Iterable) or [isinstance(each, Real) for each in watts] != [True] * 3:
             raise InputError(f"`watts` is three numbers, to compute, upload and download, not {watts}.")
         self.outputs = definition.task_names(outputs or definition.exits, "outputs")
         self._settings = Settings(make_goal(deadline_ms).deadline_ms, planner, alpha, Watts(*watts))

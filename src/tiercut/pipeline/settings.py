@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tiercut.arguments import NUMBER
 from tiercut.errors import InputError
 from tiercut.pipeline.record import Watts
 
@@ -21,6 +22,7 @@ class Settings:
     watts: Watts = Watts()  # noqa: RUF009
 
     def __post_init__(self) -> None:
+        NUMBER.require(alpha=self.alpha)
         if not 0 <= self.alpha <= 1:
             raise InputError(f"`alpha` is the share of time in the profit, from 0 to 1, not {self.alpha}.")
         if not (self.watts.device > 0 and all(0 <= each <= MAX_WATTS for each in self.watts)):

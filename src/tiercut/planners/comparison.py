@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tiercut.arguments import LIST, Kind
 from tiercut.graphs.costs import Transfers
 from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.problem import Plan
@@ -36,6 +37,8 @@ def plan_all(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> dict[str, list[Plan]]:
     """By the name of each graph, one plan of each planner."""
+    Kind((Mapping,), "a dict from names to graphs").require(graphs=graphs)
+    LIST.require(planners=planners)
     made = [(spec, make_planner(spec)) for spec in planners]
     plans: dict[str, list[Plan]] = {name: [] for name in graphs}
     for done, (name, graph) in enumerate(graphs.items(), start=1):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from tiercut import plugins
+from tiercut.arguments import NUMBER, PATH, Kind
 from tiercut.errors import InputError
 from tiercut.files.disk import PathLike
 from tiercut.graphs.costs import Transfers
@@ -67,6 +68,8 @@ def plan(
     time_limit_s: float | None = None,
 ) -> Plan:
     """Say which tasks go to the edge, and what that gains. `time_limit_s` is for `exact`."""
+    Kind((TaskGraph, *PATH.types), "a TaskGraph or a path").require(graph=graph)
+    NUMBER.or_none.require(time_limit_s=time_limit_s)
     graph = graph if isinstance(graph, TaskGraph) else read_graph(graph)
     chosen = make_planner(planner)
     if time_limit_s is not None and isinstance(chosen, Exact):
