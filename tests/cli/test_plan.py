@@ -43,11 +43,12 @@ def test_says_that_the_proof_is_for_the_rank_order_and_how_units_are_read(cli, t
 
 def test_generated_sets_get_means_with_intervals(cli, tmp_path):
     assert "Wrote 20 graphs" in cli("generate", "-o", tmp_path, "--tasks", 8, "--tasks", 9, "--count", 5).out
-    each = results(cli("plan", tmp_path / "test", "--json"))
-    (means,) = results(cli("plan", tmp_path / "test", "--json", "--means"))
+    command = "plan", tmp_path / "test", "--time-limit-s", 60
+    each = results(cli(*command, "--json"))
+    (means,) = results(cli(*command, "--json", "--means"))
     assert means["profit"]["mean"] == pytest.approx(sum(plan["profit"] for plan in each) / 10)
     shown = "{mean:.4f} ({low:.4f} to {high:.4f})".format(**means["profit"])
-    assert shown in cli("plan", tmp_path / "test").out
+    assert shown in cli(*command).out
 
 
 def test_a_smaller_set_is_not_mixed_into_a_larger_one(cli, tmp_path):

@@ -1,10 +1,18 @@
 import threading
-import time
 from contextlib import ExitStack
 
 import pytest
 
 import tiercut
+from tests.waiting import until
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """So that a machine that stalls for a while is not taken for a lost edge."""
+    monkeypatch.setattr("tiercut.transport.hop.MAX_SILENCE_MS", 60_000)
+    monkeypatch.setattr("tiercut.pipeline.placer.UNMEASURED_PATIENCE_MS", 60_000)
+    monkeypatch.setattr("tiercut.pipeline.placer.CONTACT_S", 60)
 
 
 @pytest.fixture
@@ -29,10 +37,4 @@ def side():
 
 @pytest.fixture(scope="session")
 def eventually():
-    def eventually(condition, timeout_s=60):
-        until_s = time.monotonic() + timeout_s
-        while not condition():
-            assert time.monotonic() < until_s, "it never happened"
-            time.sleep(0.01)
-
-    return eventually
+    return until

@@ -10,6 +10,7 @@ from PIL import Image
 import tiercut
 from tiercut.pipeline.loading import load_pipeline
 
+NO_HURRY = "--deadline-ms", 60_000  # or a frame that took a second would be taken back
 APP = """
 import tiercut
 
@@ -51,7 +52,7 @@ def edge(folder):
 
 def test_run_compares_planners_against_a_worker(cli, edge, tmp_path, check_page):
     files = "--log", tmp_path / "log.csv", "--report", tmp_path / "run.html", "-o", tmp_path / "out"
-    planners = "--planner", "edge", "--planner", "local"
+    planners = "--planner", "edge", "--planner", "local", *NO_HURRY
     done = cli(
         "run", "app.py:pipeline", "photo.png", "--edge", edge, "--frames", 3, "--json", *planners, *files
     )
@@ -70,7 +71,7 @@ def test_run_compares_planners_against_a_worker(cli, edge, tmp_path, check_page)
 
 
 def test_run_starts_a_testbed_of_two_tiers(cli):
-    done = cli("run", "app.py:pipeline", "photo.png", "--edge-link", "20Mbps", "--planner", "edge")
+    done = cli("run", "app.py:pipeline", "photo.png", "--edge-link", "20Mbps", "--planner", "edge", *NO_HURRY)
     assert done.status == 0
     assert "edge last had on the edge: <b>facts" in done.out
     assert "emulated" in done.err

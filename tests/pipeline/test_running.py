@@ -9,11 +9,12 @@ import pytest
 
 import tiercut
 from tiercut import TaskError, WorkerError
-from tiercut.pipeline import kept
+from tiercut.pipeline import kept, ledger
 from tiercut.pipeline.packing import pack
 from tiercut.transport import tiercut_pb2 as pb
 from tiercut.transport.hop import Hop
 from tiercut.transport.security import Security
+from tiercut.transport.stopwatch import now_ms
 
 NOISE = np.random.default_rng(0).integers(0, 256, 200_000, np.uint8)
 
@@ -93,10 +94,17 @@ def test_a_task_s_exception_reaches_the_caller_and_frees_the_frame(
     assert session.run(None, {"source": 0}, on_edge=["a", "c", "d"]) == [4]
 
 
-def test_a_late_frame_is_taken_back_and_only_what_is_missing_is_redone(connect, side, eventually):
+def test_a_late_frame_is_taken_back_and_only_what_is_missing_is_redone(
+    connect, side, eventually, monkeypatch
+):
     chain, release = Chain(side, b="device"), threading.Event()
-    chain.hooks["d"] = lambda: side() == "edge" and release.wait(60)
-    session, worker = connect(chain.pipeline, deadline_ms=1500)
+
+    def pass_the_deadline():
+        monkeypatch.setattr(ledger, "now_ms", lambda: now_ms() + 40_000)
+        release.wait(60)
+
+    chain.hooks["d"] = lambda: side() == "edge" and pass_the_deadline()
+    session, worker = connect(chain.pipeline, deadline_ms=40_000)
     assert session.run(None, {"source": 0}, on_edge=["a", "c", "d"]) == [4]
     assert (session.last.rescued, session.last.missed) == (True, True)
     assert session.last.reason.startswith("taken back")

@@ -2,6 +2,7 @@ import json
 import math
 import pickle
 from statistics import fmean
+from types import SimpleNamespace
 
 import onnx
 import pytest
@@ -11,6 +12,7 @@ from tiercut.errors import InputError
 from tiercut.graphs.generator import generate, paper_set
 from tiercut.planners.registry import plan
 from tiercut.training.planner import train_planner
+from tiercut.training.worker import Worker
 
 TINY = "default:hidden=16,steps=60,first_rate=0.01"
 
@@ -91,10 +93,14 @@ def test_a_checkpoint_runs_no_code_and_a_damaged_one_is_named(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_training_for_a_time(tmp_path):
-    curve = train(tmp_path / "a.onnx", updates=None, minutes=0.005).record.curve
-    assert curve[-1].updates > 0
-    assert curve[-1].seconds >= 0.2
+def test_training_for_a_time(tmp_path, monkeypatch):
+    """By a clock on which each update takes five seconds."""
+    updates, update = [], Worker.update
+    monkeypatch.setattr(Worker, "update", lambda *given: updates.append(update(*given)))
+    for module in "a3c", "worker":
+        monkeypatch.setattr(f"tiercut.training.{module}.time", SimpleNamespace(time=lambda: 5 * len(updates)))
+    last = train(tmp_path / "a.onnx", updates=None, minutes=0.25).record.curve[-1]
+    assert (last.updates, last.seconds) == (3, 15)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

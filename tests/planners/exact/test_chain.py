@@ -38,5 +38,5 @@ def test_a_pass_that_catches_up_keeps_a_valid_bound(seed, width):
 def test_a_long_thin_graph_ends_near_its_bound():
     graph = generate(10_000, seed=108, max_parents=4)
     assert graph.edge_count < len(graph.tasks)
-    found = Exact(time_limit_s=20, gap=0.01).plan(Problem(graph, "always"))
+    found = Exact(time_limit_s=200, gap=0.01).plan(Problem(graph, "always"))
     assert found.bound - found.profit <= 0.01

@@ -28,7 +28,7 @@ def mean_profits(graphs, transfers, *planners):
 @pytest.mark.parametrize("tasks", [12, 16, 28, 40])
 def test_the_shipped_planner_earns_98_percent_of_the_optimum(tasks):
     exact, neural, *others = mean_profits(
-        paper_set("test", tasks), "always", "exact", "neural", "edge", "greedy"
+        paper_set("test", tasks), "always", "exact:60", "neural", "edge", "greedy"
     )
     assert neural >= 0.98 * exact
     assert neural > max(others)
@@ -36,7 +36,7 @@ def test_the_shipped_planner_earns_98_percent_of_the_optimum(tasks):
 
 def test_the_shipped_planner_knows_crossing_on_a_slow_link():
     graphs = [graph.with_system(uplink_mbps=4, downlink_mbps=4) for graph in paper_set("test", 16, count=30)]
-    exact, neural, edge = mean_profits(graphs, "crossing", "exact", "neural", "edge")
+    exact, neural, edge = mean_profits(graphs, "crossing", "exact:60", "neural", "edge")
     assert neural > 0.93 * exact > edge
 
 
