@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench proto
+.PHONY: demo test suite lint bench proto
+
+# Modules are compiled as they are first imported, and kept: tests and workers start many processes.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/demo.installed .venv/kernels.current
 	$(BIN)/tiercut demo
 
+test: .venv/dev.installed
+	$(MAKE) --no-print-directory --jobs 2 lint suite
+
 # One worker more than CI has cores, since the live tests mostly wait.
-test: lint
+suite: .venv/dev.installed
 	$(BIN)/pytest -q -n 3 --dist loadfile
 
 lint: .venv/dev.installed
@@ -20,7 +26,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@
 
 bench: .venv/dev.installed .venv/kernels.current
