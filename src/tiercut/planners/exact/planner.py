@@ -45,7 +45,7 @@ class Exact:
             with _alarm(solver.stop, deadline - time.monotonic()):
                 _offer(solver, QUICK_BASELINES)
                 solver.solve()
-        if not solver.is_proved and len(problem.order) <= MAX_TD_TASKS:
+        if solver.least_loss + self.gap < solver.to_beat and len(problem.order) <= MAX_TD_TASKS:
             _offer(solver, [TemporalDifference()])
         bound = solver.best.profit if solver.is_proved else 1 - solver.least_loss
         return replace(solver.best, bound=bound, proved=solver.is_proved)
