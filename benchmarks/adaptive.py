@@ -30,14 +30,14 @@ TUNED_ON = ("lab", "campus")
 
 @cache
 def pairs():
-    """Edge link and cloud link. All but the first two were held out while `adaptive` was designed."""
+    """Edge link and cloud link. `adaptive` was designed on the first two, and checked on the others."""
     data = SHARED / "data" / "traces"
     lab, speedtest, campus, walking = (
         read_trace(SHARED / "reference" / "traces" / f"{name}.txt")
         for name in ("lab-wifi", "speedtest-5g", "campus-wifi", "walking-5g")
     )
     gophers = data / "5gophers-mobility"
-    held_out = {
+    others = {
         "Lumos5G driving": read_trace(data / "lumos5g-two-column" / "5g_trace_1_driving"),
         "Lumos5G walking": read_trace(data / "lumos5g-two-column" / "5g_trace_4_walking"),
         "5Gophers walking": read_trace(gophers / "walking-trace.csv", "throughput_mbps", period_s=1),
@@ -52,13 +52,21 @@ def pairs():
         ),
     }
     return {"lab": (lab, speedtest), "campus": (campus, walking)} | {
-        name: (trace, walking) for name, trace in held_out.items()
+        name: (trace, walking) for name, trace in others.items()
     }
 
 
 @cache
+def hard_pairs():
+    """Looped, each of these drops tenfold or more just after every 51st frame has begun."""
+    files = ("HUCKLEBERRY_830-run64681-iPerf.json", "PXBMN-run60307-iPerf.json")
+    traces = (read_trace(SHARED / "data" / "traces" / "iperf3-json-5g" / file) for file in files)
+    return {f"iperf3, {number}": (trace, pairs()["campus"][1]) for number, trace in enumerate(traces, 1)}
+
+
+@cache
 def played(pair, policy="adaptive", profile="yolov5n", **options):
-    edge_link, cloud_link = pairs()[pair]
+    edge_link, cloud_link = (pairs() | hard_pairs())[pair]
     return tiercut.simulate(
         profile,
         policy,
@@ -134,7 +142,7 @@ def print_tables():
     def both(*arguments, **options):
         return f"{missed(*arguments, **options):.2f}%, {joules(*arguments, **options):.2f} J"
 
-    for pair in pairs():
+    for pair in pairs() | hard_pairs():
         slowed = (f"{missed_when_slowed(pair, policy):.1f}%" for policy in ("adaptive", "oracle"))
         cells = (
             f"{joules(pair, 'oracle'):.2f} J",
