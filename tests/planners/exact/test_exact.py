@@ -11,6 +11,7 @@ from tiercut.graphs.graph import TaskGraph
 from tiercut.graphs.problem import Problem
 from tiercut.graphs.reading import read_graph
 from tiercut.planners.exact import planner, relaxation, solver
+from tiercut.planners.exact.annealing import annealed
 from tiercut.planners.exact.planner import Exact
 from tiercut.planners.registry import plan
 
@@ -149,3 +150,10 @@ def test_a_long_chain_is_cut_at_its_waist():
 def test_refuses_nonsense(options):
     with pytest.raises(InputError):
         Exact(**options)
+
+
+def test_annealing_finds_most_optima_of_small_graphs_from_all_local(cases):
+    starts = [(problem.price([]), best) for problem, best in cases[:40]]
+    shortfalls = [best - annealed(start, 60).profit for start, best in starts if start.profit < best - 1e-9]
+    assert min(shortfalls) > -1e-9
+    assert np.mean(np.array(shortfalls) < 1e-9) > 0.7

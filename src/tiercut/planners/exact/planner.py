@@ -11,6 +11,7 @@ from tiercut.errors import InputError
 from tiercut.graphs.arrays import Ints
 from tiercut.graphs.problem import Plan, Problem
 from tiercut.planners.blind import AllLocal, Random, RoundRobin
+from tiercut.planners.exact.annealing import annealed
 from tiercut.planners.exact.solver import Solver
 from tiercut.planners.greedy import Greedy
 from tiercut.planners.planner import Planner
@@ -20,6 +21,7 @@ from tiercut.planners.td import TemporalDifference
 # Up to here a first try takes a few milliseconds at most, and often less than starting a timer would.
 SMALL_GRAPH_TASKS = 100
 MAX_TD_TASKS = 1000  # its 500 passes take about 30 ms here, on top of the limit
+ANNEALING_SHARE = 0.1  # of the time limit
 QUICK_BASELINES = AllLocal(), RoundRobin(), Random(), Greedy()
 
 
@@ -38,15 +40,16 @@ class Exact:
 
     def plan(self, problem: Problem) -> Plan:
         _load_kernels()
-        deadline, solver = time.monotonic() + self.time_limit_s, Solver(problem, self.gap)
+        deadline = time.monotonic() + (1 - ANNEALING_SHARE) * self.time_limit_s
+        solver = Solver(problem, self.gap)
         if len(problem.order) <= SMALL_GRAPH_TASKS:
             solver.try_quickly()
         if not solver.is_proved:
             with _alarm(solver.stop, deadline - time.monotonic()):
                 _offer(solver, QUICK_BASELINES)
                 solver.solve()
-        if solver.least_loss + self.gap < solver.to_beat and len(problem.order) <= MAX_TD_TASKS:
-            _offer(solver, [TemporalDifference()])
+        if solver.least_loss + self.gap < solver.to_beat:
+            _improve(solver, ANNEALING_SHARE * self.time_limit_s)
         bound = solver.best.profit if solver.is_proved else 1 - solver.least_loss
         return replace(solver.best, bound=bound, proved=solver.is_proved)
 
@@ -57,12 +60,19 @@ def _offer(solver: Solver, baselines: Iterable[Planner]) -> None:
         solver.offer(baseline.plan(solver.problem))
 
 
+def _improve(solver: Solver, seconds: float) -> None:
+    if len(solver.problem.order) <= MAX_TD_TASKS:
+        _offer(solver, [TemporalDifference()])
+    solver.offer(annealed(solver.best, seconds))
+
+
 @functools.cache
 def _load_kernels() -> None:
     solver = Solver(tiny_problem(), gap=0)
     solver.try_quickly()
     solver.solve()
-    _offer(solver, [*QUICK_BASELINES, TemporalDifference()])
+    _offer(solver, QUICK_BASELINES)
+    _improve(solver, seconds=1.0)  # two tasks take a few milliseconds
 
 
 @contextmanager
