@@ -63,8 +63,17 @@ def _call(factory: Callable[..., Made], parameters: str, spec: str) -> Made:
     try:
         return cast(Made, _converting(factory)(*positional, **named))
     except ValidationError as error:
-        problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-        raise InputError(f"{spec}: {problems}.") from None
+        names = list(inspect.signature(factory).parameters)
+        problems = "; ".join(f"{_parameter(e['loc'], names)}: {e['msg']}" for e in error.errors())
+        known = f"Give parameters as name=value: {', '.join(names)}" if names else "It takes no parameters"
+        raise InputError(f"{spec}: {problems}. {known}.") from None
+
+
+def _parameter(place: tuple[int | str, ...], names: list[str]) -> str:
+    """pydantic knows a parameter that was given without a name by its position."""
+    if place and isinstance(position := place[0], int):
+        return names[position] if position < len(names) else f"value {position + 1}"
+    return ".".join(map(str, place))
 
 
 @functools.lru_cache(maxsize=64)  # building the validator takes longer than planning a small graph
