@@ -32,7 +32,8 @@ def test_ones_own_class_is_built_and_an_object_is_taken_as_it_is(tmp_path):
     [
         ("other", "Unknown policy 'other'. Use thing"),
         ("thing:size=big", "size: .*integer"),
-        ("thing:colour=red", "colour"),
+        ("thing:colour=red", "colour.*name=value: size, keep_warm"),
+        ("thing:keep_warm", "size: .*integer"),
         ("absent.py:Mine", "no such file"),
         ("empty.py:Mine", "defines no 'Mine'"),
         ("broken.py:Mine", "ZeroDivisionError"),

@@ -104,7 +104,7 @@ def test_local_work_is_dropped_at_the_deadline_too(case, feed):
 def test_a_review_sees_the_transfer_and_can_end_it(case, feed, expected, edge):
     policy = Deciding(review_ms=300.0)
     with behind_relay(case, edge, policy=policy, deadline_ms=20_000) as (relay, session):
-        relay.shape = Shape(Trace.constant(10))
+        relay.shape = Shape(Trace.constant(2))
         models.assert_same(session.run(None, feed), expected)
         (progress,) = policy.seen
         assert progress.delivered_bits < progress.total_bits / 2

@@ -1,5 +1,6 @@
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,13 +32,17 @@ def test_the_added_time_can_be_counted_or_cut_short():
     assert interrupted.ms < 1000 * (time.monotonic() - began_s) < 5000
 
 
-def test_named_work_counts_as_its_quickest_run_unless_it_took_far_longer():
+def test_named_work_counts_as_its_quickest_run_unless_it_took_far_longer(monkeypatch):
+    clock = SimpleNamespace(now_s=0.0)
+    clock.thread_time = clock.perf_counter = lambda: clock.now_s
+    monkeypatch.setattr("tiercut.transport.stopwatch.time", clock)
+
     def slowed_ms(work, seconds):
         with Stopwatch(1000, waits=False).of(work) as stopwatch:
-            burn(seconds)
+            clock.now_s += seconds
         return stopwatch.ms
 
-    assert slowed_ms("blocks", 0.02) == pytest.approx(20_000, rel=0.2)
-    assert slowed_ms("blocks", 0.04) == pytest.approx(20_000, rel=0.2)
-    assert slowed_ms("other blocks", 0.04) == pytest.approx(40_000, rel=0.2)
-    assert slowed_ms("blocks", 0.08) == pytest.approx(80_000, rel=0.2)
+    assert slowed_ms("blocks", 0.02) == pytest.approx(20_000)
+    assert slowed_ms("blocks", 0.04) == pytest.approx(20_000)
+    assert slowed_ms("other blocks", 0.04) == pytest.approx(40_000)
+    assert slowed_ms("blocks", 0.08) == pytest.approx(80_000)
