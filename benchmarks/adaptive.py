@@ -58,7 +58,7 @@ def pairs():
 
 @cache
 def hard_pairs():
-    """Looped, each of these drops tenfold or more just after every 51st frame has begun."""
+    """Looped, each of these drops ninefold or more just after every 51st frame has begun."""
     files = ("HUCKLEBERRY_830-run64681-iPerf.json", "PXBMN-run60307-iPerf.json")
     traces = (read_trace(SHARED / "data" / "traces" / "iperf3-json-5g" / file) for file in files)
     return {f"iperf3, {number}": (trace, pairs()["campus"][1]) for number, trace in enumerate(traces, 1)}

@@ -41,17 +41,11 @@ def dinov2():
 
 
 def live_models(folder):
-    for name, path in (("a tiny model", models.classifier(folder).path), ("DINOv2-small", dinov2())):
+    tiny, inputs = models.classifier(folder).path, (PHOTOS, "--normalize=imagenet", "--slowdown=1,1,1")
+    command("so that no timed one has to compile", "run", tiny, *inputs, "--frames=1")
+    for name, path in (("a tiny model", tiny), ("DINOv2-small", dinov2())):
         yield command(name, "cuts", path)
-        yield command(
-            f"{name}, 10 frames on the testbed",
-            "run",
-            path,
-            PHOTOS,
-            "--normalize=imagenet",
-            "--frames=10",
-            "--slowdown=1,1,1",
-        )
+        yield command(f"{name}, 10 frames on the testbed", "run", path, *inputs, "--frames=10")
         yield from in_python(name, path)
 
 
