@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.waiting import until
+from tests.waiting import until, unused_address
 from tiercut import InputError, Trace, WorkerError
 from tiercut.profiles.record import Reason
 from tiercut.transport import tiercut_pb2 as pb
@@ -165,6 +165,18 @@ def test_a_closing_worker_answers_what_it_has_and_takes_no_more():
         echo.gate.set()
         assert ended(running).result == b"ba"
         closing.join()
+
+
+def test_a_proxys_refusal_is_recognised_though_grpc_first_loses_its_status():
+    lost = ["Stream removed (Data frame with END_STREAM flag received)"] * 2
+
+    class Refused(Hop):
+        def _converse(self, *_):
+            raise InputError(lost.pop() if lost else "Received http2 header with status: 400")
+
+    with contextlib.closing(Refused(unused_address(), pb.Hello(), Security())) as hop:
+        with pytest.raises(WorkerError, match="refuses the certificate"):
+            hop.first_contact()
 
 
 def test_a_port_in_use_is_an_error():

@@ -35,6 +35,8 @@ _CHANNEL_OPTIONS = [
 _REFUSALS = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNIMPLEMENTED)
 # nginx completes the handshake with anyone, and then answers an untrusted certificate with status 400.
 _PROXY_REFUSAL = re.compile(r"http2 header with status: 40[013]")
+# Now and then gRPC reports the end of such an answer in place of its status.
+_STATUS_LOST, STATUS_TRIES = "Data frame with END_STREAM", 5
 _FILLER = os.urandom(MAX_PROBE_BYTES)  # a link that compresses must not look faster than it is
 
 
@@ -131,7 +133,7 @@ class Hop:
             with self._changed:
                 self._changed.wait_for(lambda: self._closed, RETRY_S[min(failures, len(RETRY_S) - 1)])
 
-    def _connect_once(self) -> bool:
+    def _connect_once(self, tries: int = STATUS_TRIES) -> bool:
         """Serve one stream to its end. Returns whether the worker welcomed it."""
         sender = Sender(self._hello, self.link)
         with self._security.channel(self._address, _CHANNEL_OPTIONS) as channel:
@@ -145,6 +147,8 @@ class Hop:
                 cause = str(error)
             welcomed, self._sender = self.is_up, None
             sender.close(cause)
+        if _STATUS_LOST in cause and not welcomed and tries > 1:
+            return self._connect_once(tries - 1)
         key_problem = None if welcomed or self._closed else self._key_problem(code, cause)
         self._went_down(key_problem or cause, refused=bool(key_problem) or code in _REFUSALS)
         return welcomed
