@@ -35,7 +35,7 @@ def profile(tmp_path):
     return tmp_path / "profile.json"
 
 
-def test_known_constants_are_found_and_stored(cli, sheet, profile, tmp_path):
+def test_known_constants_are_found_and_stored(cli, sheet, profile, tmp_path, check_page):
     before = Profile.load(profile)
     finished = cli("calibrate", sheet(), "--profile", profile, "--report", tmp_path / "fit.html", "--json")
     found, after = json.loads(finished.out), Profile.load(profile)
@@ -44,7 +44,7 @@ def test_known_constants_are_found_and_stored(cli, sheet, profile, tmp_path):
     assert found == pytest.approx(expected | {"price_by": "work"})
     assert after.device_power.compute_j(mflop=3000, busy_ms=500) == pytest.approx(3.0)
     assert after.model_copy(update={"device_power": before.device_power}) == before
-    assert "work of one run (MFLOP)" in (tmp_path / "fit.html").read_text()
+    assert "work of one run (mflop)" in check_page(tmp_path / "fit.html").lower()
 
 
 def test_a_price_by_time_replaces_the_price_by_work(cli, sheet, profile):

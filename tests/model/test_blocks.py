@@ -1,4 +1,5 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -115,8 +116,10 @@ def test_a_run_can_be_stopped(tmp_path):
     case = models.loop_with_outer_values(tmp_path)
     blocks, options = blocks_of(case), onnxruntime.RunOptions()
     threading.Timer(0.02, setattr, (options, "terminate", True)).start()
+    started = time.monotonic()
     with pytest.raises(Stopped):
         blocks.run(0, blocks.count, {**case.feeds[0], "turns": np.array(1_000_000)}, options)
+    assert time.monotonic() - started < 30
 
 
 def test_bad_ranges_and_tensors_are_refused(case):
